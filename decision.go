@@ -1,0 +1,101 @@
+package ratelimit
+
+import "time"
+
+// Decision is the answer to a call. Its figures are those of the strictest claim:
+// denied first, then the longest wait, then the fewest remaining. The zero value denies.
+type Decision struct {
+	// Allowed means go: now, or after Delay.
+	Allowed bool
+	// Never means denied, and waiting cannot help: the cost exceeds the capacity.
+	Never bool
+	// Degraded means that a fallback answered in place of the shared store.
+	Degraded bool
+	// Unavailable means denied by a fallback that fails closed, not by the quota.
+	Unavailable bool
+
+	// Limit is the strictest claim's limit.
+	Limit *Limit
+	// Remaining is the capacity less the usage after the call, rounded down, never negative.
+	Remaining int64
+	// RetryAfter is the time until the same call passes, given no other traffic.
+	// It is 0 when the call was allowed or can never be.
+	RetryAfter time.Duration
+	// ResetAfter is the time until the usage is 0.
+	ResetAfter time.Duration
+	// Delay is how far ahead Reserve booked the place, or how long Wait slept for it.
+	Delay time.Duration
+
+	// Receipt is what a store needs to refund the claim. Callers need not read it.
+	Receipt Receipt
+
+	each *claimDecision // of a call with several claims
+}
+
+// Receipt records a charge.
+type Receipt struct {
+	// Key is the claim's key.
+	Key string
+	// Cost is the units charged: 0 after a denial or a peek.
+	Cost int64
+	// At is the store's clock at the decision, in microseconds since the Unix epoch.
+	// A limit with a Count of 0 reads no clock, and leaves it 0.
+	At int64
+	// Level and Part are a bucket's level just after the charge: whole units, and
+	// parts of a unit, of which there are as many as the Period has microseconds.
+	Level, Part int64
+}
+
+// claimDecision is one claim's share of a decision. A list of them, unlike a
+// slice, leaves Decision comparable.
+type claimDecision struct {
+	limit    *Limit
+	receipt  Receipt
+	degraded bool
+	next     *claimDecision
+}
+
+// Strictest sums up the decisions of one [Op], or of several that guard the same request.
+// It is Degraded if any of them is. Given none, it denies.
+func Strictest(decisions []Decision) Decision {
+	if len(decisions) == 0 {
+		return Decision{}
+	}
+	strictest, degraded := &decisions[0], false
+	for i := range decisions {
+		d := &decisions[i]
+		degraded = degraded || d.Degraded
+		if d.stricterThan(strictest) {
+			strictest = d
+		}
+	}
+	d := *strictest
+	d.Degraded = degraded
+	return d
+}
+
+func (d *Decision) stricterThan(other *Decision) bool {
+	switch {
+	case d.Allowed != other.Allowed:
+		return !d.Allowed
+	case d.Never != other.Never:
+		return d.Never
+	case d.RetryAfter+d.Delay != other.RetryAfter+other.Delay:
+		return d.RetryAfter+d.Delay > other.RetryAfter+other.Delay
+	}
+	return d.Remaining < other.Remaining
+}
+
+// chargeFor returns the part of d that charged c's state.
+func (d *Decision) chargeFor(c Claim) (Decision, bool) {
+	part := d.each
+	if part == nil {
+		part = &claimDecision{limit: d.Limit, receipt: d.Receipt, degraded: d.Degraded}
+	}
+	for ; part != nil; part = part.next {
+		if part.receipt.Cost > 0 && part.limit != nil && c.sameState(Claim{limit: part.limit, key: part.receipt.Key}) {
+			return Decision{Limit: part.limit, Receipt: part.receipt, Degraded: part.degraded}, true
+		}
+	}
+	return Decision{}, false
+}

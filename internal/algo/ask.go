@@ -1,0 +1,147 @@
+package algo
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// Ask is one claim of an operation, reduced to numbers that do not depend on its state.
+type Ask struct {
+	Verb  ratelimit.Verb
+	Limit *ratelimit.Limit
+	Cost  int64
+	// Room is the highest usage at which the claim fits. It is negative if none will do.
+	Room Level
+
+	// Receipt is the earlier charge, for the verbs that have one, less its key and cost.
+	Receipt struct{ At, Level, Part int64 }
+	// Rate is the Count at which that charge is taken to have drained.
+	Rate int64
+}
+
+// Set makes a the ask of a verb that needs no earlier decision.
+func (a *Ask) Set(verb ratelimit.Verb, c ratelimit.Claim, maxDelay time.Duration) {
+	l, cost := c.Limit(), c.Cost()
+	a.Verb, a.Limit, a.Cost = verb, l, cost
+	wait := min(max(maxDelay.Microseconds(), 0), maxWait)
+	switch {
+	case cost > l.Capacity() || l.Count() == 0:
+		a.Room = Level{Units: -1}
+	case l.Algorithm() == ratelimit.TokenBucket:
+		a.Room = tokenRoom(l, cost, wait)
+	case l.Algorithm() == ratelimit.LeakyBucket:
+		a.Room = leakyRoom(l, cost, wait)
+	default:
+		a.Room = Level{Units: l.Capacity() - cost}
+	}
+}
+
+// NewAsk returns the ask of op's i'th claim.
+func NewAsk(op *ratelimit.Op, i int) (a Ask) {
+	var maxDelay time.Duration
+	if op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 {
+		maxDelay = op.MaxDelay
+	}
+	a.Set(op.Verb, op.Claims[i], maxDelay)
+	switch earlier := &op.Decisions[i]; op.Verb {
+	case ratelimit.VerbBackfill:
+		a.Receipt.At = earlier.Receipt.At
+	case ratelimit.VerbRefund, ratelimit.VerbCancel:
+		r := &earlier.Receipt
+		a.Cost = max(min(a.Cost, r.Cost), 0)
+		a.Receipt.At, a.Receipt.Level, a.Receipt.Part = r.At, r.Level, r.Part
+		// When the rate changed is not known. The faster one gives back less.
+		if a.Rate = a.Limit.Count(); earlier.Limit != nil {
+			a.Rate = max(a.Rate, earlier.Limit.Count())
+		}
+	default:
+	}
+	return a
+}
+
+// Stateless reports whether the ask must be settled on a blank State that is then
+// thrown away: a limit with a Count of 0 neither reads usage nor stores any.
+func (a *Ask) Stateless() bool { return a.Limit.Count() == 0 && a.Verb != ratelimit.VerbReset }
+
+// Fits reports whether the claim passes on s, which has been advanced.
+func (a *Ask) Fits(s *State) bool { return s.atMost(a.Room) }
+
+// Settle applies the ask to s, which has been advanced, and describes the result
+// in d. admitted says whether all of the operation's claims fit. It reports
+// whether s must be written.
+func (a *Ask) Settle(s *State, key string, admitted bool, now int64, d *ratelimit.Decision) (changed bool) {
+	l := a.Limit
+	o := Outcome{Fits: a.Fits(s)}
+	if admitted && a.Verb == ratelimit.VerbAllow && l.Algorithm().IsBucket() {
+		o.Delay = s.until(l, a.turn(), now)
+	}
+	switch {
+	case a.Stateless():
+	case a.Charges(admitted):
+		s.add(l, a.Cost, now, now)
+		changed = true
+	case !a.Verb.Decides():
+		a.adjust(s, now)
+		changed = true
+	}
+	o.Level, o.Reset = s.Level, s.until(l, Level{}, now)
+	if !o.Fits && a.Room.Units >= 0 {
+		o.Retry = s.until(l, a.Room, now)
+	}
+	a.Explain(&o, key, admitted, now, d)
+	return changed
+}
+
+// Charges reports whether the ask adds usage now.
+func (a *Ask) Charges(admitted bool) bool {
+	return a.Cost > 0 && (a.Verb == ratelimit.VerbAllow && admitted || a.Verb == ratelimit.VerbCharge && !a.Stateless())
+}
+
+// turn is the level at which a caller who booked a place in a bucket may go.
+func (a *Ask) turn() Level {
+	if a.Limit.Algorithm() == ratelimit.LeakyBucket && a.Cost > 0 {
+		return Level{}
+	}
+	return Level{Units: a.Limit.Capacity() - a.Cost}
+}
+
+func (a *Ask) adjust(s *State, now int64) {
+	switch a.Verb {
+	case ratelimit.VerbBackfill:
+		s.add(a.Limit, a.Cost, min(a.Receipt.At, now), now)
+	case ratelimit.VerbCredit:
+		s.credit(a.Cost)
+	case ratelimit.VerbReset:
+		s.Level = Level{}
+	default:
+		s.refund(a, now)
+	}
+}
+
+// Outcome is what settling an ask found. Its durations are in microseconds.
+type Outcome struct {
+	Fits                bool
+	Level               Level // afterwards
+	Delay, Retry, Reset int64
+}
+
+// Explain writes an outcome as a decision.
+func (a *Ask) Explain(o *Outcome, key string, admitted bool, now int64, d *ratelimit.Decision) {
+	*d = ratelimit.Decision{}
+	d.Allowed = o.Fits || !a.Verb.Decides()
+	d.Limit = a.Limit
+	d.Remaining = max(a.Limit.Capacity()-o.Level.ceil(), 0)
+	d.ResetAfter = time.Duration(o.Reset) * time.Microsecond
+	d.Delay = time.Duration(o.Delay) * time.Microsecond
+	if d.Receipt.Key = key; !a.Stateless() {
+		d.Receipt.At = now
+	}
+	if !d.Allowed {
+		d.Never = a.Room.Units < 0
+		d.RetryAfter = time.Duration(o.Retry) * time.Microsecond
+	}
+	if a.Charges(admitted) {
+		d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = a.Cost, o.Level.Units, o.Level.Part
+	}
+}

@@ -1,0 +1,133 @@
+package table
+
+import (
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Shard is a part of a table, with the lock that guards it. Entries are known by
+// their position, which holds until the next Insert or Drain.
+type Shard[V any] struct {
+	sync.Mutex
+	index   []slot // open addressing, at most half full
+	entries []entry[V]
+	ranks   []rank // beside entries, so that a search for a victim reads little memory
+	hand    int    // where that search starts
+	table   *Table[V]
+	_       [32]byte // to 128 bytes, so that shards share no cache line
+}
+
+type entry[V any] struct {
+	key   Key
+	value V
+}
+
+// slot is 0 if empty. Otherwise it holds 8 bits of a hash, then a position plus 1.
+type slot uint32
+
+const positionBits = 24
+
+func newSlot(hash uint64, position int) slot { return slot(hash>>56)<<positionBits | slot(position+1) }
+func (s slot) position() int                 { return int(s&(1<<positionBits-1)) - 1 }
+func (s slot) matches(hash uint64) bool      { return s>>positionBits == slot(hash>>56) }
+
+// Find returns the position of k, or -1.
+func (s *Shard[V]) Find(hash uint64, k Key) int {
+	if len(s.index) == 0 {
+		return -1
+	}
+	mask := len(s.index) - 1
+	for i := int(hash) & mask; s.index[i] != 0; i = (i + 1) & mask {
+		if slot := s.index[i]; slot.matches(hash) && s.entries[slot.position()].key == k {
+			return slot.position()
+		}
+	}
+	return -1
+}
+
+// Value returns the value at a position.
+func (s *Shard[V]) Value(position int) *V { return &s.entries[position].value }
+
+// Insert adds k, which is absent, with a zero value, and returns its position.
+// The caller then ranks it.
+func (s *Shard[V]) Insert(hash uint64, k Key, now int64) int {
+	position := s.victim(now)
+	if position < 0 {
+		position = s.grow()
+	} else {
+		s.unlink(position)
+	}
+	// A key cut from a request would otherwise keep the whole request alive.
+	s.entries[position] = entry[V]{key: Key{ID: k.ID, Text: strings.Clone(k.Text)}}
+	s.link(hash, position)
+	return position
+}
+
+// Drain removes the entries for which take returns true.
+func (s *Shard[V]) Drain(take func(*V) bool) {
+	kept := 0
+	for i := range s.entries {
+		if !take(&s.entries[i].value) {
+			s.entries[kept], s.ranks[kept] = s.entries[i], s.ranks[i]
+			kept++
+		}
+	}
+	if kept == len(s.entries) {
+		return
+	}
+	s.table.spare.Add(int64(len(s.entries) - kept))
+	clear(s.entries[kept:])
+	s.entries, s.ranks = s.entries[:kept], s.ranks[:kept]
+	s.reindex(len(s.index))
+}
+
+func (s *Shard[V]) grow() (position int) {
+	n := len(s.entries)
+	if 2*(n+1) > len(s.index) {
+		s.reindex(max(2*len(s.index), 4))
+	}
+	s.entries, s.ranks = extend(s.entries), extend(s.ranks)
+	return n
+}
+
+// extend adds an element, leaving less memory spare than append would.
+func extend[E any](s []E) []E {
+	if n := len(s); n == cap(s) {
+		s = append(slices.Grow([]E(nil), n+n/16+1), s...)
+	}
+	return s[:len(s)+1]
+}
+
+func (s *Shard[V]) reindex(size int) {
+	s.index = make([]slot, size)
+	for i := range s.entries {
+		s.link(s.hashAt(i), i)
+	}
+}
+
+func (s *Shard[V]) hashAt(position int) uint64 { return s.table.Hash(s.entries[position].key) }
+
+func (s *Shard[V]) link(hash uint64, position int) {
+	mask := len(s.index) - 1
+	i := int(hash) & mask
+	for s.index[i] != 0 {
+		i = (i + 1) & mask
+	}
+	s.index[i] = newSlot(hash, position)
+}
+
+// unlink empties a position's slot, then links again those that may have probed past it.
+func (s *Shard[V]) unlink(position int) {
+	mask := len(s.index) - 1
+	i := int(s.hashAt(position)) & mask
+	for s.index[i].position() != position {
+		i = (i + 1) & mask
+	}
+	s.index[i] = 0
+	for i = (i + 1) & mask; s.index[i] != 0; i = (i + 1) & mask {
+		moved := s.index[i].position()
+		s.index[i] = 0
+		s.link(s.hashAt(moved), moved)
+	}
+}
