@@ -1,0 +1,28 @@
+package ratelimit_test
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
+	const module = "github.com/ratelimit/ratelimit"
+	links := func(pkg string) []string {
+		out, err := exec.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg).Output()
+		require.NoError(t, err)
+		return strings.Fields(string(out))
+	}
+	assert.Equal(t, []string{module}, links("."))
+	for _, pkg := range []string{"./local"} {
+		for _, dep := range links(pkg) {
+			assert.Contains(t, dep, module, pkg)
+		}
+	}
+	for _, dep := range links("./redislimit") {
+		assert.NotRegexp(t, "grpc|prometheus|miniredis|testify", dep)
+	}
+}

@@ -1,0 +1,177 @@
+package ratelimit_test
+
+import (
+	"flag"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/local"
+	"github.com/ratelimit/ratelimit/redislimit"
+)
+
+var seeds = flag.Int("seeds", 150, "histories in the property test")
+
+func TestStoresAgreeWithTheModel(t *testing.T) {
+	onRedis := func(t *testing.T, addr string, seeds int) {
+		client := redistest.Client(t, addr)
+		for seed := range seeds {
+			checkHistory(t, seed, func(now func() time.Time) ratelimit.Store {
+				return redislimit.New(client, &redislimit.Options{Prefix: fmt.Sprint(seed, ":"), Now: now, Timeout: redistest.Patience})
+			})
+		}
+	}
+	t.Run("miniredis", func(t *testing.T) { onRedis(t, miniredis.RunT(t).Addr(), *seeds/5) })
+	t.Run("redis", func(t *testing.T) { onRedis(t, redistest.Start(t).Addr, *seeds) })
+}
+
+// checkHistory plays one random history to the model, to local and to another store.
+func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ratelimit.Store) {
+	g := &generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0))}
+	var clock atomic.Int64
+	clock.Store(g.Int64N(4e15))
+	now := func() time.Time { return time.UnixMicro(clock.Load()) }
+	store := newStore(now)
+	defer store.Close()
+	inMemory, other, reference := ratelimit.New(local.New(&local.Options{Now: now})), ratelimit.New(store), model{}
+	for i := range 1 + g.IntN(3) {
+		g.specs = append(g.specs, g.spec(fmt.Sprint(i)))
+	}
+
+	for round := range 40 {
+		clock.Store(min(clock.Load()+g.clockStep(), 8e15))
+		var calls []modelCall
+		var ops, twins []ratelimit.Op
+		for range 1 + g.IntN(6) {
+			call := g.call(clock.Load())
+			calls, ops, twins = append(calls, call), append(ops, call.op), append(twins, call.op)
+			twins[len(twins)-1].Decisions = slices.Clone(call.op.Decisions)
+		}
+		require.NoError(t, inMemory.Do(t.Context(), ops))
+		require.NoError(t, other.Do(t.Context(), twins))
+
+		for i, call := range calls {
+			where := fmt.Sprintf("seed %d, round %d, verb %d on %+v", seed, round, call.op.Verb, call.claims)
+			want, receipts := reference.do(call.op.Verb, call.claims, call.earlier, min(call.op.MaxDelay.Microseconds(), century), clock.Load())
+			for j, got := range ops[i].Decisions {
+				want[j].Limit, want[j].Receipt = call.op.Claims[j].Limit(), got.Receipt
+				require.Equal(t, want[j], got, "local differs from the model: %s", where)
+				require.Equal(t, receipts[j].cost, got.Receipt.Cost, where)
+				require.Equal(t, got, twins[i].Decisions[j], "Lua differs from local: %s", where)
+				if got.Receipt.Cost > 0 {
+					g.charges = append(g.charges, pastCharge{call.claims[j], receipts[j], got})
+				}
+			}
+		}
+	}
+}
+
+type modelCall struct {
+	op      ratelimit.Op
+	claims  []modelClaim
+	earlier []modelReceipt
+}
+
+type pastCharge struct {
+	claim    modelClaim
+	receipt  modelReceipt
+	decision ratelimit.Decision
+}
+
+type generator struct {
+	*rand.Rand
+	specs   []ratelimit.Spec
+	charges []pastCharge
+}
+
+// upTo returns a number from 1 to most: small, the largest, or of any magnitude.
+func (g *generator) upTo(most int64) int64 {
+	switch g.IntN(6) {
+	case 0:
+		return most
+	case 1, 2:
+		return 1 + g.Int64N(min(most, 12))
+	}
+	return max(int64(math.Pow(float64(most), g.Float64())), 1)
+}
+
+func (g *generator) spec(name string) ratelimit.Spec {
+	s := ratelimit.Spec{Name: name, Algorithm: ratelimit.Algorithm(g.IntN(5))}
+	s.Period = time.Duration(999+g.upTo(366*86400e6-999)) * time.Microsecond
+	if s.Algorithm == ratelimit.SlidingWindow {
+		s.Slots = 1 + int(g.upTo(99))
+	}
+	return g.replan(s)
+}
+
+func (g *generator) replan(s ratelimit.Spec) ratelimit.Spec {
+	if s.Count = g.upTo(1e12); s.Algorithm == ratelimit.SlidingLog {
+		s.Count = g.upTo(1e6)
+	}
+	if s.Algorithm.IsBucket() {
+		s.Burst = []int64{s.Count, g.upTo(1e12)}[g.IntN(2)]
+	}
+	return s
+}
+
+func (g *generator) clockStep() int64 {
+	s := g.specs[g.IntN(len(g.specs))]
+	period := s.Period.Microseconds()
+	steps := []int64{0, 1, period, period / s.Count, g.upTo(period), g.upTo(period), g.Int64N(period / 3), g.Int64N(period / 20), -g.upTo(period)}
+	if g.IntN(60) == 0 {
+		return g.upTo(century / 10)
+	}
+	return steps[g.IntN(len(steps))]
+}
+
+func (g *generator) claim() modelClaim {
+	i := g.IntN(len(g.specs))
+	if g.IntN(40) == 0 {
+		g.specs[i] = g.replan(g.specs[i])
+	}
+	c := modelClaim{spec: g.specs[i], key: []string{"a", "a", "b"}[g.IntN(3)]}
+	c.cost = []int64{1, 1, g.upTo(c.capacity()), g.upTo(c.capacity()/8 + 1), 1 + g.Int64N(c.capacity()/3+1)}[g.IntN(5)]
+	switch g.IntN(40) {
+	case 0:
+		c.cost = g.upTo(maxUsage)
+	case 1, 2:
+		c.cost = 0
+	case 3:
+		c.spec.Count = 0
+	}
+	return c
+}
+
+func (g *generator) call(now int64) (call modelCall) {
+	if call.op.Verb = ratelimit.VerbAllow; g.IntN(2) == 0 {
+		call.op.Verb = ratelimit.Verb(g.IntN(7) + g.IntN(5)/4)
+	}
+	for range []int{1, 1, 2, 4}[g.IntN(4)] {
+		c := g.claim()
+		period := c.spec.Period.Microseconds()
+		past := pastCharge{receipt: modelReceipt{at: now + 1 - g.upTo(period+period/8), level: rat(0)}}
+		past.decision.Receipt.At = past.receipt.at
+		if n := len(g.charges); n > 0 && (call.op.Verb == ratelimit.VerbRefund || call.op.Verb == ratelimit.VerbCancel) {
+			past = g.charges[n-int(g.upTo(int64(min(n, 12))))]
+			c = past.claim
+			c.cost = g.upTo(min(c.cost+1, maxUsage))
+		}
+		if slices.ContainsFunc(call.claims, func(other modelClaim) bool { return other.id() == c.id() }) {
+			continue
+		}
+		call.claims, call.earlier = append(call.claims, c), append(call.earlier, past.receipt)
+		call.op.Claims = append(call.op.Claims, ratelimit.MustLimit(c.spec).For(c.key).N(c.cost))
+		call.op.Decisions = append(call.op.Decisions, past.decision)
+		call.op.MaxDelay = []time.Duration{0, 0, time.Duration(g.upTo(int64(3 * c.spec.Period))), math.MaxInt64}[g.IntN(4)]
+	}
+	return call
+}

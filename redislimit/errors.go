@@ -1,0 +1,66 @@
+package redislimit
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/fault"
+	"github.com/ratelimit/ratelimit/internal/split"
+)
+
+// unavailable wraps why Redis gave no decision. The cause is kept as text, so that a
+// timeout inside go-redis does not pass for the end of the caller's own context.
+func unavailable(cause error, mayHaveRun bool) error {
+	text := cause.Error()
+	switch {
+	case mentions(text, "NOAUTH", "WRONGPASS", "NOPERM", "invalid password", "can't run this command", "can't access"):
+		return fmt.Errorf("%w: redis: %w: %s (%w)", ratelimit.ErrUnavailable, fault.ErrRefused, text, fault.ErrNotRun)
+	case mayHaveRun:
+		return fmt.Errorf("%w: redis: %s", ratelimit.ErrUnavailable, text)
+	}
+	return fmt.Errorf("%w: redis: %s (%w)", ratelimit.ErrUnavailable, text, fault.ErrNotRun)
+}
+
+func timedOut(timeout time.Duration, wasSent bool) error {
+	if wasSent {
+		return unavailable(fmt.Errorf("no reply within %v", timeout), true)
+	}
+	return unavailable(fmt.Errorf("no connection within %v", timeout), false)
+}
+
+// isRefusal reports whether Redis answered that it would not run the script, or not
+// its first write. Inside a script, some versions put the code mid-sentence.
+func isRefusal(err error) bool {
+	var reply redis.Error
+	return errors.As(err, &reply) &&
+		mentions(reply.Error(), "READONLY", "OOM ", "LOADING", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
+}
+
+func mentions(text string, phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(text, p) })
+}
+
+func unreadable(key string) error {
+	return fmt.Errorf("ratelimit: redis key %q holds something other than usage: delete it, or call Reset", key)
+}
+
+// joinError returns the error of an operation that ran in parts. It says that
+// nothing was charged only if that is so of every part.
+func joinError(parts *split.Parts[int], err error) error {
+	if !errors.Is(err, fault.ErrNotRun) {
+		return err
+	}
+	for _, op := range parts.Ops {
+		undone := op.Err == nil && op.Verb <= ratelimit.VerbPeek
+		if !undone && !errors.Is(op.Err, fault.ErrNotRun) {
+			return fmt.Errorf("%w: redis: only some of the call's slots answered", ratelimit.ErrUnavailable)
+		}
+	}
+	return err
+}

@@ -1,0 +1,37 @@
+-- Fixed window. Stored as "units window", where window is floor(time / period).
+algorithms[2] = function()
+  local function advance(s, ask, value)
+    if not ask.window then
+      ask.start = now - now % ask.period
+      ask.window = format('%d', ask.start / ask.period)
+    end
+    if not value then return end
+    local units, window = match(value, '^(%d+) (%-?%d+)$')
+    if not units then
+      s.bad = true
+    elseif window == ask.window then
+      s.units = tonumber(units)
+    elseif tonumber(window) > tonumber(ask.window) then
+      s.units, s.changed = tonumber(units), true
+    end
+  end
+
+  local function in_window(ask, at)
+    return at - at % ask.period == now - now % ask.period
+  end
+
+  local function add(s, ask, at)
+    if at == now or in_window(ask, at) then s.units = min(s.units + ask.cost, MAX_USAGE) end
+  end
+
+  local function refund(s, ask)
+    if in_window(ask, ask.at) then credit(s, ask.cost) end
+  end
+
+  local function save(s, ask)
+    return format('%d %s', s.units, ask.window), ask.start + ask.period - now
+  end
+
+  return {advance = advance, add = add, refund = refund, save = save}
+end
+
