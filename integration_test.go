@@ -1,6 +1,8 @@
 package ratelimit_test
 
 import (
+	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -11,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/fallback"
 	"github.com/ratelimit/ratelimit/internal/redistest"
 	"github.com/ratelimit/ratelimit/redislimit"
 )
@@ -86,4 +89,34 @@ func TestOneInstanceRefundsAnother(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, f.instances[1].Refund(t.Context(), d, c.N(30)))
 	assert.Equal(t, 30, f.offer(100, c))
+}
+
+func TestTheQuotaHoldsThroughAnOutage(t *testing.T) {
+	f := &fleet{t: t, redis: miniredis.RunT(t)}
+	c := newLimit(ratelimit.SlidingLog, 100, time.Hour).For("k")
+	var stores []*fallback.Store
+	for range 4 {
+		primary := redislimit.New(redistest.Client(t, f.redis.Addr()), &redislimit.Options{Timeout: 2 * time.Second})
+		store := fallback.New(primary, &fallback.Options{Logger: slog.New(slog.DiscardHandler)})
+		defer store.Close()
+		stores, f.instances = append(stores, store), append(f.instances, ratelimit.New(store))
+	}
+	allAre := func(want func(fallback.Status) bool) {
+		t.Helper()
+		require.Eventually(t, func() bool {
+			return !slices.ContainsFunc(stores, func(s *fallback.Store) bool { return !want(s.Status()) })
+		}, redistest.Patience, 10*time.Millisecond)
+	}
+	assert.Equal(t, 20, f.offer(20, c))
+	time.Sleep(1500 * time.Millisecond)
+	allAre(func(s fallback.Status) bool { return s.Instances == 4 })
+	f.offer(4, c.N(0))
+
+	f.redis.Close()
+	allAre(func(s fallback.Status) bool { return s.Degraded })
+	assert.Equal(t, 80, f.offer(400, c))
+
+	require.NoError(t, f.redis.Restart())
+	allAre(func(s fallback.Status) bool { return !s.Degraded })
+	assert.Zero(t, f.offer(400, c), "Redis has been told of the 80")
 }

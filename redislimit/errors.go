@@ -11,7 +11,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/internal/split"
 )
 
 // unavailable wraps why Redis gave no decision. The cause is kept as text, so that a
@@ -50,17 +49,20 @@ func unreadable(key string) error {
 	return fmt.Errorf("ratelimit: redis key %q holds something other than usage: delete it, or call Reset", key)
 }
 
-// joinError returns the error of an operation that ran in parts. It says that
-// nothing was charged only if that is so of every part.
-func joinError(parts *split.Parts[int], err error) error {
-	if !errors.Is(err, fault.ErrNotRun) {
-		return err
+// joinError returns the error of an operation that ran in parts. It says which part
+// failed, and that nothing was charged only if that is so of every part.
+func joinError(parts []ratelimit.Op) error {
+	failed := slices.IndexFunc(parts, func(op ratelimit.Op) bool { return op.Err != nil })
+	if failed < 0 {
+		return nil
 	}
-	for _, op := range parts.Ops {
+	err := parts[failed].Err
+	mayHaveCharged := func(op ratelimit.Op) bool {
 		undone := op.Err == nil && op.Verb <= ratelimit.VerbPeek
-		if !undone && !errors.Is(op.Err, fault.ErrNotRun) {
-			return fmt.Errorf("%w: redis: only some of the call's slots answered", ratelimit.ErrUnavailable)
-		}
+		return !undone && !errors.Is(op.Err, fault.ErrNotRun)
 	}
-	return err
+	if errors.Is(err, fault.ErrNotRun) && slices.ContainsFunc(parts, mayHaveCharged) {
+		err = fmt.Errorf("%w: redis: only some of the call's slots answered", ratelimit.ErrUnavailable)
+	}
+	return &fault.AtKey{Key: parts[failed].Claims[0].Key(), Err: err}
 }

@@ -111,7 +111,7 @@ func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
 	}
 	for _, parts := range divided {
 		whole := parts.Join(ctx, s.Do)
-		whole.Err = joinError(parts, whole.Err)
+		whole.Err = joinError(parts.Ops)
 	}
 }
 

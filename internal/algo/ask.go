@@ -145,3 +145,17 @@ func (a *Ask) Explain(o *Outcome, key string, admitted bool, now int64, d *ratel
 		d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = a.Cost, o.Level.Units, o.Level.Part
 	}
 }
+
+// Usage returns the usage that d describes, rounded up. For a window that is over its
+// limit, it is the capacity.
+func Usage(d *ratelimit.Decision) int64 {
+	if l := d.Limit; d.Remaining == 0 && l.Algorithm().IsBucket() {
+		return max(Drained(l, d.ResetAfter.Microseconds()-1), l.Capacity())
+	}
+	return d.Limit.Capacity() - d.Remaining
+}
+
+// Drained returns the units that a bucket drains in elapsed microseconds, rounded up.
+func Drained(l *ratelimit.Limit, elapsed int64) int64 {
+	return drained(max(elapsed, 0), l.Count(), period(l)).ceil()
+}

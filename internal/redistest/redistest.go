@@ -93,7 +93,7 @@ func Prepare(t testing.TB, config ...string) *Server {
 	dir := t.TempDir()
 	s := &Server{Addr: FreeAddr(t), t: t, config: filepath.Join(dir, "redis.conf")}
 	var text strings.Builder
-	text.WriteString(fmt.Sprintf("bind 127.0.0.1\nport %s\ndir %q\nsave \"\"\n", s.Port(), dir))
+	fmt.Fprintf(&text, "bind 127.0.0.1\nport %s\ndir %q\nsave \"\"\n", s.Port(), dir)
 	for _, line := range config {
 		text.WriteString(line + "\n")
 	}

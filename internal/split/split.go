@@ -89,3 +89,18 @@ func Undo(ctx context.Context, do func(context.Context, []ratelimit.Op), ops ...
 		}
 	}
 }
+
+// ShardFunc returns store's Shard method, or, if it has none, a function that puts every key in one shard.
+func ShardFunc(store ratelimit.Store) func(key string) string {
+	if sharded, ok := store.(interface{ Shard(key string) string }); ok {
+		return sharded.Shard
+	}
+	return func(string) string { return "" }
+}
+
+// Copy returns op with Decisions of its own, so that running it leaves op's as they are.
+func Copy(op *ratelimit.Op) ratelimit.Op {
+	copied := *op
+	copied.Decisions = slices.Clone(op.Decisions)
+	return copied
+}

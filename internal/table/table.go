@@ -10,6 +10,7 @@ import (
 	"iter"
 	"math/bits"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit"
@@ -85,4 +86,25 @@ func (t *Table[V]) UnlockAll(held []int) {
 	for _, i := range held {
 		t.shards[i].Unlock()
 	}
+}
+
+// Lock locks the shard that holds k and returns it, with the position of k. An absent
+// key is inserted with a zero value if insert is set, and otherwise its position is -1.
+func (t *Table[V]) Lock(k Key, insert bool, now int64) (*Shard[V], int) {
+	hash := t.Hash(k)
+	shard := t.Shard(hash)
+	shard.Lock()
+	position := shard.Find(hash, k)
+	if position < 0 && insert {
+		position = shard.Insert(hash, k, now)
+	}
+	return shard, position
+}
+
+// Keep returns c without its hold on the memory that its key was cut from.
+func Keep(c ratelimit.Claim) ratelimit.Claim {
+	if kept := c.Limit().For(strings.Clone(c.Key())); kept.Key() == c.Key() {
+		return kept.N(c.Cost())
+	}
+	return c // a shortened key is already a copy
 }
