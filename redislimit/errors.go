@@ -16,14 +16,15 @@ import (
 // unavailable wraps why Redis gave no decision. The cause is kept as text, so that a
 // timeout inside go-redis does not pass for the end of the caller's own context.
 func unavailable(cause error, mayHaveRun bool) error {
-	text := cause.Error()
-	switch {
-	case mentions(text, "NOAUTH", "WRONGPASS", "NOPERM", "invalid password", "can't run this command", "can't access"):
-		return fmt.Errorf("%w: redis: %w: %s (%w)", ratelimit.ErrUnavailable, fault.ErrRefused, text, fault.ErrNotRun)
-	case mayHaveRun:
-		return fmt.Errorf("%w: redis: %s", ratelimit.ErrUnavailable, text)
+	text := strings.TrimPrefix(cause.Error(), "redis: ")
+	err := fmt.Errorf("%w: redis: %s", ratelimit.ErrUnavailable, text)
+	if mentions(text, "NOAUTH", "WRONGPASS", "NOPERM", "invalid password", "ACL failure", "user executing the script") {
+		err = fmt.Errorf("%w: %w", err, fault.ErrRefused)
 	}
-	return fmt.Errorf("%w: redis: %s (%w)", ratelimit.ErrUnavailable, text, fault.ErrNotRun)
+	if !mayHaveRun {
+		err = fmt.Errorf("%w (%w)", err, fault.ErrNotRun)
+	}
+	return err
 }
 
 func timedOut(timeout time.Duration, wasSent bool) error {
@@ -38,7 +39,7 @@ func timedOut(timeout time.Duration, wasSent bool) error {
 func isRefusal(err error) bool {
 	var reply redis.Error
 	return errors.As(err, &reply) &&
-		mentions(reply.Error(), "READONLY", "OOM ", "LOADING", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
+		mentions(reply.Error(), "NOAUTH", "WRONGPASS", "NOPERM", "READONLY", "OOM ", "LOADING", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
 }
 
 func mentions(text string, phrases ...string) bool {

@@ -242,8 +242,11 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 }
 
 func TestTheDocumentedACLIsEnough(t *testing.T) {
-	server := redistest.Start(t, "user limiter on >pw ~rl:* +@read +@write +@scripting +@connection +time")
-	client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "limiter", Password: "pw"})
+	cluster := redistest.StartCluster(t)
+	for _, master := range cluster.Masters {
+		master.Do("acl", "setuser", "limiter", "on", ">pw", "~rl:*", "+@read", "+@write", "+@scripting", "+@connection", "+time", "+cluster|slots", "+cluster|shards")
+	}
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{cluster.Masters[0].Addr}, Username: "limiter", Password: "pw"})
 	defer client.Close()
 	eachAlgorithm(t, func(t *testing.T, algorithm ratelimit.Algorithm) {
 		d, err := newLimiter(t, client, patient).Allow(t.Context(), newLimit(algorithm, 1, day).For(strings.Repeat("k", 99)))

@@ -24,11 +24,20 @@ import (
 // Patience is a timeout that no healthy run reaches, however noisy the machine.
 const Patience = 30 * time.Second
 
+// TB is the part of [testing.TB] that a benchmark program can provide too.
+type TB interface {
+	require.TestingT
+	Helper()
+	Cleanup(func())
+	TempDir() string
+	Skipf(format string, args ...any)
+}
+
 func init() { logging.Disable() } // go-redis reports every failed dial on stderr
 
 // Program returns the path of a program on PATH. Without it the test is skipped, or
 // fails if RATELIMIT_REQUIRE_SERVERS is set.
-func Program(t testing.TB, name string) string {
+func Program(t TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
 	if err != nil {
@@ -42,7 +51,7 @@ var portsTried atomic.Int32
 
 // FreeAddr returns a loopback address that nothing listens on. Its port is below those that
 // the kernel hands out, so that a stopped server finds it free again.
-func FreeAddr(t testing.TB) string {
+func FreeAddr(t TB) string {
 	t.Helper()
 	for range 1000 {
 		port := 10_000 + (os.Getpid()%97*103+int(portsTried.Add(1)))%10_000
@@ -56,7 +65,7 @@ func FreeAddr(t testing.TB) string {
 }
 
 // Client returns a client with default options, closed when the test ends.
-func Client(t testing.TB, addr string) *redis.Client {
+func Client(t TB, addr string) *redis.Client {
 	c := redis.NewClient(&redis.Options{Addr: addr})
 	t.Cleanup(func() { _ = c.Close() })
 	return c
@@ -72,14 +81,14 @@ func OnBoth(t *testing.T, test func(t *testing.T, addr string)) {
 type Server struct {
 	Addr string
 
-	t      testing.TB
+	t      TB
 	config string
 	flags  []string
 	cmd    *exec.Cmd
 }
 
 // Start starts a server with extra lines of configuration, and waits until it answers.
-func Start(t testing.TB, config ...string) *Server {
+func Start(t TB, config ...string) *Server {
 	t.Helper()
 	s := Prepare(t, config...)
 	s.Start()
@@ -87,7 +96,7 @@ func Start(t testing.TB, config ...string) *Server {
 }
 
 // Prepare returns a server that is not yet running.
-func Prepare(t testing.TB, config ...string) *Server {
+func Prepare(t TB, config ...string) *Server {
 	t.Helper()
 	Program(t, "redis-server")
 	dir := t.TempDir()
@@ -117,7 +126,7 @@ func (s *Server) Start() {
 }
 
 // AwaitListener waits until addr accepts connections.
-func AwaitListener(t testing.TB, addr string) {
+func AwaitListener(t TB, addr string) {
 	t.Helper()
 	require.Eventually(t, func() bool {
 		conn, err := net.Dial("tcp", addr)

@@ -6,7 +6,6 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
-	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -26,7 +25,7 @@ type Relay struct {
 }
 
 // StartRelay starts a relay to target, stopped when the test ends.
-func StartRelay(t testing.TB, target string) *Relay {
+func StartRelay(t TB, target string) *Relay {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	r := &Relay{Addr: listener.Addr().String()}

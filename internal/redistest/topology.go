@@ -4,7 +4,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -14,11 +13,11 @@ import (
 // Cluster is a Redis Cluster of three masters.
 type Cluster struct {
 	Masters []*Server
-	t       testing.TB
+	t       TB
 }
 
 // StartCluster starts a cluster, and waits until every master serves.
-func StartCluster(t testing.TB) *Cluster {
+func StartCluster(t TB) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t}
 	for i := range 3 {
@@ -69,7 +68,7 @@ func (c *Cluster) AddReplica(master *Server) *Server {
 }
 
 // Client returns a client with default options, closed when the test ends.
-func (c *Cluster) Client(t testing.TB) *redis.ClusterClient {
+func (c *Cluster) Client(t TB) *redis.ClusterClient {
 	var addrs []string
 	for _, node := range c.Masters {
 		addrs = append(addrs, node.Addr)
@@ -86,7 +85,7 @@ const SentinelName = "main"
 type Sentinel struct{ Master, Replica, Watcher *Server }
 
 // StartSentinel starts the three, and waits until a failover could happen.
-func StartSentinel(t testing.TB) *Sentinel {
+func StartSentinel(t TB) *Sentinel {
 	t.Helper()
 	s := &Sentinel{Master: Start(t, "repl-diskless-sync-delay 0")}
 	s.Replica = Start(t, "replicaof 127.0.0.1 "+s.Master.Port())
@@ -102,7 +101,7 @@ func StartSentinel(t testing.TB) *Sentinel {
 }
 
 // Client returns a client with default options, closed when the test ends.
-func (s *Sentinel) Client(t testing.TB) *redis.Client {
+func (s *Sentinel) Client(t TB) *redis.Client {
 	client := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: SentinelName, SentinelAddrs: []string{s.Watcher.Addr}})
 	t.Cleanup(func() { _ = client.Close() })
 	return client
