@@ -17,7 +17,7 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 		return strings.Fields(string(out))
 	}
 	assert.Equal(t, []string{module}, links("."))
-	for _, pkg := range []string{"./local", "./fallback"} {
+	for _, pkg := range []string{"./local", "./fallback", "./lease"} {
 		for _, dep := range links(pkg) {
 			assert.Contains(t, dep, module, pkg)
 		}

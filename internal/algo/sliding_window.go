@@ -41,3 +41,11 @@ func (s *State) SetSlots(newest int64, counts []int64) {
 		s.addLog(count, newest-int64(age))
 	}
 }
+
+// StepEnd returns when the window or slot that holds t ends.
+func StepEnd(l *ratelimit.Limit, t int64) int64 {
+	if l.Algorithm() == ratelimit.FixedWindow {
+		return (floorDiv(t, period(l)) + 1) * period(l)
+	}
+	return tickStart(l, tick(l, t)+1)
+}

@@ -1,0 +1,116 @@
+package lease
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+const (
+	// hotCalls is how many calls within MaxAge make a key worth leasing for.
+	hotCalls = 4
+	// A lease takes at most 1/caution of what remains, so that near exhaustion
+	// no instance sits on units that another needs.
+	caution = 8
+)
+
+// key is what this instance knows of one state. Its table's lock guards it.
+type key struct {
+	limit     *ratelimit.Limit
+	remaining int64 // in the shared store, when last heard
+
+	current, next *grant // either may be nil; next may be on its way
+
+	demand, lastDemand demand // in this span of MaxAge, and the one before
+	spanEnd            time.Duration
+
+	denied *denial
+}
+
+type demand struct{ calls, units int64 }
+
+type denial struct {
+	decision    ratelimit.Decision
+	cost        int64
+	sent, until time.Duration
+}
+
+// isFor reports whether what k holds was learnt under the same numbers as l's.
+func (k *key) isFor(l *ratelimit.Limit) bool {
+	return k.limit == l || k.limit != nil && k.limit.Count() == l.Count() && k.limit.Capacity() == l.Capacity()
+}
+
+// spend takes c's cost from a lease.
+func (k *key) spend(c ratelimit.Claim, now time.Duration, d *ratelimit.Decision) bool {
+	if k.current != nil && k.current.spend(c, now, d) {
+		return true
+	}
+	if k.next == nil || k.next.pending() {
+		return false
+	}
+	k.current.release()
+	k.current, k.next = k.next, nil
+	k.remaining = k.current.decision.Remaining
+	return k.current.spend(c, now, d)
+}
+
+// deny repeats a recent denial of the same cost or less.
+func (k *key) deny(c ratelimit.Claim, now time.Duration, d *ratelimit.Decision) bool {
+	last := k.denied
+	if last == nil || now >= last.until || c.Cost() < last.cost {
+		return false
+	}
+	*d = last.decision
+	age := max(now-last.sent, 0).Truncate(time.Microsecond)
+	d.Limit, d.Receipt.Key = c.Limit(), c.Key()
+	d.RetryAfter, d.ResetAfter = d.RetryAfter-age, max(d.ResetAfter-age, 0)
+	return true
+}
+
+// observe takes in the shared store's decision on one claim of op.
+func (k *key) observe(op *ratelimit.Op, claim int, sent, maxAge time.Duration) {
+	c, d := op.Claims[claim], &op.Decisions[claim]
+	if op.Verb == ratelimit.VerbReset || !k.isFor(c.Limit()) {
+		for _, g := range []*grant{k.current, k.next} {
+			if g != nil && op.Verb == ratelimit.VerbReset {
+				g.left.Store(0) // a refund now would come out of later usage
+			}
+			g.release()
+		}
+		*k = key{limit: c.Limit()}
+	}
+	k.remaining = d.Remaining
+	switch {
+	case !op.Verb.Decides():
+		k.denied = nil // room may have been made
+	case op.Verb != ratelimit.VerbAllow || booksAhead(op) && !d.Allowed:
+	case d.Allowed:
+		k.count(c.Cost(), sent, maxAge)
+	default:
+		k.denied = &denial{decision: *d, cost: c.Cost(), sent: sent, until: sent + min(d.RetryAfter, maxAge)}
+		k.denied.decision.Receipt.Key = ""
+	}
+}
+
+// count adds an admitted call to the demand.
+func (k *key) count(cost int64, now, maxAge time.Duration) {
+	if now >= k.spanEnd {
+		if k.lastDemand = k.demand; now >= k.spanEnd+maxAge {
+			k.lastDemand = demand{}
+		}
+		k.demand, k.spanEnd = demand{}, now+maxAge
+	}
+	k.demand = demand{k.demand.calls + 1, min(k.demand.units+cost, ratelimit.MaxUsage)}
+}
+
+// wanted returns the size of the lease to ask for now, or 0.
+func (k *key) wanted(cost int64, now, maxAge time.Duration) int64 {
+	if k.next != nil || k.current != nil && !k.current.runningOut(now, maxAge) {
+		return 0
+	}
+	size := min(max(k.demand.units, k.lastDemand.units), k.remaining/caution)
+	if max(k.demand.calls, k.lastDemand.calls) < hotCalls || size < 2*cost {
+		return 0
+	}
+	return size
+}
