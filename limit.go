@@ -3,6 +3,7 @@ package ratelimit
 import (
 	"cmp"
 	"fmt"
+	"hash/maphash"
 	"time"
 	"unique"
 )
@@ -46,7 +47,17 @@ type Limit struct {
 // ID is the part of a limit that, with a key, owns usage: Name, Algorithm, Period
 // and Slots. Limits that differ only in Count or Burst have equal IDs, so a
 // customer who changes plan keeps what they used.
-type ID struct{ handle unique.Handle[Spec] }
+type ID struct{ handle unique.Handle[identity] }
+
+type identity struct {
+	hash uint64
+	spec Spec
+}
+
+var idSeed = maphash.MakeSeed()
+
+// Hash returns a hash of the ID that holds for the life of the process.
+func (id ID) Hash() uint64 { return id.handle.Value().hash }
 
 // NewLimit validates spec. Its error wraps [ErrInvalid] and names the field and the bound.
 func NewLimit(spec Spec) (*Limit, error) {
@@ -63,7 +74,7 @@ func NewLimit(spec Spec) (*Limit, error) {
 		l.spec.Burst = l.capacity
 	}
 	spec.Count, spec.Burst = 0, 0
-	l.id = ID{unique.Make(spec)}
+	l.id = ID{unique.Make(identity{maphash.Comparable(idSeed, spec), spec})}
 	return l, nil
 }
 

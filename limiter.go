@@ -29,11 +29,9 @@ func New(store Store) *Limiter {
 }
 
 // Allow charges the claims if they fit now. It never blocks on the limit.
-func (l *Limiter) Allow(ctx context.Context, claims ...Claim) (Decision, error) {
-	if l.quick != nil && len(claims) == 1 && claims[0].valid() && ctx.Err() == nil {
-		return l.quick.AllowOne(ctx, claims[0])
-	}
-	return l.run(ctx, VerbAllow, 0, nil, claims)
+func (l *Limiter) Allow(ctx context.Context, claims ...Claim) (d Decision, err error) {
+	err = l.allow(ctx, claims, &d) // small enough to inline, so d is written in place
+	return
 }
 
 // Reserve books a place in a bucket up to maxDelay ahead. If it is allowed, the

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/split"
 	"github.com/ratelimit/ratelimit/local"
 	"github.com/ratelimit/ratelimit/redislimit"
 )
@@ -51,12 +52,21 @@ func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ra
 		clock.Store(min(clock.Load()+g.clockStep(), 8e15))
 		var calls []modelCall
 		var ops, twins []ratelimit.Op
-		for range 1 + g.IntN(6) {
+		for range 1 + g.IntN(4) {
 			call := g.call(clock.Load())
-			calls, ops, twins = append(calls, call), append(ops, call.op), append(twins, call.op)
-			twins[len(twins)-1].Decisions = slices.Clone(call.op.Decisions)
+			for range []int{1, 1, 1, 5}[g.IntN(4)] { // a run of equal calls is sent as one
+				calls, ops, twins = append(calls, call), append(ops, split.Copy(&call.op)), append(twins, split.Copy(&call.op))
+			}
 		}
-		require.NoError(t, inMemory.Do(t.Context(), ops))
+		for i := range ops {
+			var err error
+			if op := &ops[i]; op.Verb == ratelimit.VerbAllow && op.MaxDelay == 0 && len(op.Claims) == 1 {
+				op.Decisions[0], err = inMemory.Allow(t.Context(), op.Claims...) // which has a path of its own
+			} else {
+				err = inMemory.Do(t.Context(), ops[i:i+1])
+			}
+			require.NoError(t, err)
+		}
 		require.NoError(t, other.Do(t.Context(), twins))
 
 		for i, call := range calls {

@@ -18,14 +18,6 @@ type Store interface {
 	Close() error
 }
 
-// QuickStore is a Store with a shortcut for the commonest call. It pays only
-// where a decision takes nanoseconds.
-type QuickStore interface {
-	Store
-	// AllowOne is Do for one VerbAllow on one claim, with no MaxDelay.
-	AllowOne(ctx context.Context, c Claim) (Decision, error)
-}
-
 // Op is one operation on 1 to 64 claims.
 type Op struct {
 	Verb   Verb

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
 	"os"
 	"regexp"
@@ -36,7 +37,7 @@ type contender struct {
 
 // work is what each contender is given in a turn.
 type work struct {
-	keys    []string // each caller walks them from its own place
+	keys    []string // each call draws one at random
 	callers int
 	denied  bool // the key is exhausted, so nearly every call must be denied
 	sample  int  // time one call in this many; 0 means each
@@ -104,13 +105,15 @@ func (w *work) load(decide decider, d time.Duration) (total tally, err error) {
 	var mu sync.Mutex
 	var callers sync.WaitGroup
 	origin := time.Now()
-	for caller := range w.callers {
+	for range w.callers {
 		callers.Go(func() {
 			var t tally
 			var failure error
-			for i := caller * len(w.keys) / w.callers; failure == nil && (t.calls == 0 || !stop.Load()); {
+			for random := rand.Uint64(); failure == nil && (t.calls == 0 || !stop.Load()); {
 				start := time.Since(origin)
 				for n := 0; n < max(w.sample, 1) && failure == nil; n++ {
+					random = random*6364136223846793005 + 1442695040888963407 // cheap beside the cheapest call
+					i, _ := bits.Mul64(random, uint64(len(w.keys)))
 					var allowed bool
 					if allowed, failure = decide(w.keys[i]); allowed {
 						t.allowed++
@@ -118,9 +121,7 @@ func (w *work) load(decide decider, d time.Duration) (total tally, err error) {
 					if n == 0 {
 						t.latencies = append(t.latencies, time.Since(origin)-start)
 					}
-					if t.calls, i = t.calls+1, i+1; i == len(w.keys) {
-						i = 0
-					}
+					t.calls++
 				}
 			}
 			mu.Lock()

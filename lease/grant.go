@@ -88,17 +88,17 @@ func (g *grant) runningOut(now, maxAge time.Duration) bool {
 	return 2*g.left.Load() <= g.decision.Receipt.Cost || g.expires <= now || now-g.sent > maxAge*3/4
 }
 
-func (g *grant) spend(c ratelimit.Claim, now time.Duration, d *ratelimit.Decision) bool {
+func (g *grant) spend(c ratelimit.Claim, now time.Duration, d *ratelimit.QuickDecision) bool {
 	before := g.left.Load()
 	left := before - c.Cost()
 	// Spenders hold the key's lock, so the swap fails only if the holder took the rest.
 	if now >= g.expires || left < 0 || !g.left.CompareAndSwap(before, left) {
 		return false
 	}
-	*d = g.decision
-	d.Limit, d.Remaining = c.Limit(), d.Remaining+left
-	d.ResetAfter = max(d.ResetAfter-max(now-g.sent, 0), 0)
+	whole := &g.decision
+	d.Allowed, d.Degraded, d.Remaining = true, whole.Degraded, whole.Remaining+left
+	d.ResetAfter = max(whole.ResetAfter-max(now-g.sent, 0), 0)
 	// Its receipt is for its own slice of the lease, which drains before what is left.
-	d.Receipt.Key, d.Receipt.Cost, d.Receipt.Level = c.Key(), c.Cost(), d.Receipt.Level-left
+	d.At, d.Level, d.Part = whole.Receipt.At, whole.Receipt.Level-left, whole.Receipt.Part
 	return true
 }

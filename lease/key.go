@@ -30,7 +30,7 @@ type key struct {
 type demand struct{ calls, units int64 }
 
 type denial struct {
-	decision    ratelimit.Decision
+	decision    ratelimit.QuickDecision
 	cost        int64
 	sent, until time.Duration
 }
@@ -41,7 +41,7 @@ func (k *key) isFor(l *ratelimit.Limit) bool {
 }
 
 // spend takes c's cost from a lease.
-func (k *key) spend(c ratelimit.Claim, now time.Duration, d *ratelimit.Decision) bool {
+func (k *key) spend(c ratelimit.Claim, now time.Duration, d *ratelimit.QuickDecision) bool {
 	if k.current != nil && k.current.spend(c, now, d) {
 		return true
 	}
@@ -55,14 +55,13 @@ func (k *key) spend(c ratelimit.Claim, now time.Duration, d *ratelimit.Decision)
 }
 
 // deny repeats a recent denial of the same cost or less.
-func (k *key) deny(c ratelimit.Claim, now time.Duration, d *ratelimit.Decision) bool {
+func (k *key) deny(c ratelimit.Claim, now time.Duration, d *ratelimit.QuickDecision) bool {
 	last := k.denied
 	if last == nil || now >= last.until || c.Cost() < last.cost {
 		return false
 	}
 	*d = last.decision
 	age := max(now-last.sent, 0).Truncate(time.Microsecond)
-	d.Limit, d.Receipt.Key = c.Limit(), c.Key()
 	d.RetryAfter, d.ResetAfter = d.RetryAfter-age, max(d.ResetAfter-age, 0)
 	return true
 }
@@ -86,9 +85,9 @@ func (k *key) observe(op *ratelimit.Op, claim int, sent, maxAge time.Duration) {
 	case op.Verb != ratelimit.VerbAllow || booksAhead(op) && !d.Allowed:
 	case d.Allowed:
 		k.count(c.Cost(), sent, maxAge)
-	default:
-		k.denied = &denial{decision: *d, cost: c.Cost(), sent: sent, until: sent + min(d.RetryAfter, maxAge)}
-		k.denied.decision.Receipt.Key = ""
+	case !d.Unavailable:
+		q := ratelimit.QuickDecision{Degraded: d.Degraded, Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter, At: d.Receipt.At}
+		k.denied = &denial{decision: q, cost: c.Cost(), sent: sent, until: sent + min(d.RetryAfter, maxAge)}
 	}
 }
 

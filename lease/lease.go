@@ -68,18 +68,10 @@ func (s *Store) Close() error { return s.close() }
 // Shard passes on the wrapped store's shards, for the fallback package.
 func (s *Store) Shard(key string) string { return s.shardOf(key) }
 
-// AllowOne implements [ratelimit.QuickStore].
-func (s *Store) AllowOne(ctx context.Context, c ratelimit.Claim) (d ratelimit.Decision, _ error) {
-	now := time.Since(s.start)
-	if s.answer(c, true, now, &d) {
-		return d, nil
-	}
-	ops := []ratelimit.Op{{Claims: []ratelimit.Claim{c}, Decisions: make([]ratelimit.Decision, 1)}}
-	s.shared.Do(ctx, ops)
-	if s.learn(&ops[0], now); ops[0].Err != nil {
-		return d, ops[0].Err
-	}
-	return ops[0].Decisions[0], nil
+// QuickAllow implements [ratelimit.QuickStore].
+func (s *Store) QuickAllow(c ratelimit.Claim) (q ratelimit.QuickDecision, answered bool) {
+	answered = s.answer(c, true, time.Since(s.start), &q)
+	return q, answered
 }
 
 // Do implements [ratelimit.Store].
@@ -88,7 +80,11 @@ func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
 	var passed []ratelimit.Op
 	var from []int
 	for i := range ops {
-		if op := &ops[i]; !isLoneAllow(op) || !s.answer(op.Claims[0], !booksAhead(op), now, &op.Decisions[0]) {
+		var q ratelimit.QuickDecision
+		if op := &ops[i]; isLoneAllow(op) && s.answer(op.Claims[0], !booksAhead(op), now, &q) {
+			op.Decisions[0] = ratelimit.Decision{}
+			q.Expand(op.Claims[0], &op.Decisions[0])
+		} else {
 			passed, from = append(passed, *op), append(from, i)
 		}
 	}
@@ -108,7 +104,7 @@ func booksAhead(op *ratelimit.Op) bool {
 }
 
 // answer decides c from a lease or, if mayDeny, from a remembered denial.
-func (s *Store) answer(c ratelimit.Claim, mayDeny bool, now time.Duration, d *ratelimit.Decision) (answered bool) {
+func (s *Store) answer(c ratelimit.Claim, mayDeny bool, now time.Duration, d *ratelimit.QuickDecision) (answered bool) {
 	shard, i := s.keys.Lock(table.KeyOf(c), false, 0)
 	if i >= 0 && shard.Value(i).isFor(c.Limit()) && c.Cost() > 0 && c.Cost() <= c.Limit().Capacity() {
 		k := shard.Value(i)

@@ -57,12 +57,31 @@ func (s *Store) now() int64 {
 	return (s.epoch + int64(time.Since(s.start))) / 1000 // one clock read; time.Now makes two
 }
 
-// AllowOne implements [ratelimit.QuickStore].
-func (s *Store) AllowOne(_ context.Context, c ratelimit.Claim) (d ratelimit.Decision, _ error) {
-	var ask algo.Ask
-	ask.Set(ratelimit.VerbAllow, c, 0)
-	s.decideOne(&ask, table.KeyOf(c), &d)
-	return d, nil
+// QuickAllow implements [ratelimit.QuickStore].
+func (s *Store) QuickAllow(c ratelimit.Claim) (ratelimit.QuickDecision, bool) {
+	l, key := c.Limit(), table.KeyOf(c)
+	if c.Cost() == 0 || c.Cost() > l.Capacity() {
+		return ratelimit.QuickDecision{}, false
+	}
+	// A new key always passes, so inserting it is never wasted.
+	hash := s.states.Hash(key)
+	shard := s.states.Shard(hash)
+	shard.Lock()
+	position := shard.Find(hash, key)
+	now := s.now()
+	if position < 0 {
+		position = shard.Insert(hash, key, now)
+	}
+	level, retry, reset, changed := shard.Value(position).Allow(l, c.Cost(), now)
+	remaining := level.Remaining(l)
+	if changed {
+		shard.RankBy(position, l, remaining, now, reset)
+	}
+	shard.Unlock()
+	return ratelimit.QuickDecision{
+		Allowed: retry == 0, Remaining: remaining, At: now, Level: level.Units, Part: level.Part,
+		RetryAfter: time.Duration(retry) * time.Microsecond, ResetAfter: time.Duration(reset) * time.Microsecond,
+	}, true
 }
 
 // Do implements [ratelimit.Store].

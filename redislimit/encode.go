@@ -69,10 +69,23 @@ func newWireAsk(a *algo.Ask, verb ratelimit.Verb, more bool) wireAsk {
 	return w
 }
 
+// fields returns how many of the fields are sent: the last four only for a verb that adjusts.
+func (w *wireAsk) fields() int {
+	if ratelimit.Verb(w[4]).Decides() {
+		return len(w) - 4
+	}
+	return len(w)
+}
+
 func (s *script) encode(opts *Options, calls []*call) {
 	s.reset(calls)
-	for _, c := range calls {
-		s.addOp(opts.Prefix, &c.op)
+	for i, c := range calls {
+		if i > 0 && repeats(&c.op, &calls[i-1].op) {
+			s.steps = append(s.steps, s.steps[len(s.steps)-1])
+			s.claims.value[len(s.claims.value)-1]++
+		} else {
+			s.addOp(opts.Prefix, &c.op)
+		}
 	}
 
 	s.args = append(s.args, "evalsha", sourceHash, len(s.keys))
@@ -90,10 +103,17 @@ func (s *script) encode(opts *Options, calls []*call) {
 	}
 	s.args = append(s.args, s.firstAsks, &s.claims)
 	for i := range s.asks {
-		for j := range s.asks[i] {
+		for j := range s.asks[i].fields() {
 			s.args = append(s.args, &s.asks[i][j])
 		}
 	}
+}
+
+// repeats reports whether op can go as one more turn of last, as calls on a hot key do.
+func repeats(op, last *ratelimit.Op) bool {
+	return len(op.Claims) == 1 && len(last.Claims) == 1 && op.Claims[0] == last.Claims[0] &&
+		op.Verb == ratelimit.VerbAllow && last.Verb == op.Verb && op.MaxDelay == last.MaxDelay &&
+		op.Claims[0].Limit().Algorithm() != ratelimit.SlidingLog
 }
 
 func (s *script) reset(calls []*call) {
@@ -124,7 +144,7 @@ func (s *script) addOp(prefix string, op *ratelimit.Op) {
 		}
 		ask := s.addAsk(newWireAsk(&step.ask, verb, i < last))
 		step.key = s.addKey(prefix, c, ask)
-		s.claims.value = append(s.claims.value, byte(step.key+1), byte(ask+1))
+		s.claims.value = append(s.claims.value, byte(step.key+1), byte(ask+1), 1)
 	}
 }
 

@@ -10,9 +10,9 @@ algorithms[2] = function()
     if not units then
       s.bad = true
     elseif window == ask.window then
-      s.units = tonumber(units)
-    elseif tonumber(window) > tonumber(ask.window) then
-      s.units, s.changed = tonumber(units), true
+      s.units = units + 0
+    elseif window + 0 > ask.window + 0 then
+      s.units, s.changed = units + 0, true
     end
   end
 
@@ -20,8 +20,8 @@ algorithms[2] = function()
     return at - at % ask.period == now - now % ask.period
   end
 
-  local function add(s, ask, at)
-    if at == now or in_window(ask, at) then s.units = min(s.units + ask.cost, MAX_USAGE) end
+  local function add(s, ask, cost, at)
+    if at == now or in_window(ask, at) then s.units = min(s.units + cost, MAX_USAGE) end
   end
 
   local function refund(s, ask)

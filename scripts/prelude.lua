@@ -1,26 +1,30 @@
 -- Numbers are doubles, exact below 2^53. They are written with '%d', because '..'
 -- keeps only 14 digits. miniredis miscompiles 'a, b = b, a', and gives a table with
 -- one large positive index that many cells, so caches are indexed by negated numbers.
-local call, tonumber, format, match = redis.call, tonumber, string.format, string.match
+-- Text is read with "+ 0", which parses it once where tonumber does so twice.
+local call, format, match = redis.call, string.format, string.match
 local min, ceil = math.min, math.ceil
 
 local ALLOW, PEEK, CHARGE, BACKFILL, REFUND, CANCEL, CREDIT, RESET = 0, 1, 2, 3, 4, 5, 6, 7
 local MAX_USAGE = 2e12
 
-local now = tonumber(ARGV[1])
-if not now then
+local now
+if ARGV[1] ~= '' then
+  now = ARGV[1] + 0
+else
   local time = redis.pcall('TIME')
   if time.err then
     return redis.error_reply('NOPERM the TIME command was refused (an ACL user needs +time): ' .. time.err)
   end
-  now = tonumber(time[1]) * 1e6 + tonumber(time[2])
+  now = time[1] * 1e6 + time[2]
 end
 
 -- algorithms[n]() builds algorithm n when a batch needs it. Each has these functions
 -- of a key's state s, whose usage is s.units and s.part:
---   advance(s, ask, value)  reads the stored value, and drops what has stopped counting.
+--   advance(s, ask, value, key)
+--                           reads the stored value, and drops what has stopped counting.
 --                           Sets s.changed if it restamps, and s.bad if it cannot read.
---   add(s, ask, at)         charges ask.cost as of a time that is not after now.
+--   add(s, ask, cost, at)   charges cost as of a time that is not after now.
 --   refund(s, ask)          gives back up to ask.cost of the charge made at ask.at.
 --   save(s, ask)            returns the value to store, and the microseconds it counts for.
 local algorithms = {}

@@ -5,12 +5,12 @@
 -- Entries 1 to s.last are read on demand into s.ticks and s.totals, the latter less
 -- base. Those from s.rewrite on have changed, and are written back by save.
 algorithms[3] = function()
-  local MAX_ENTRIES, REACH, WRAP, AHEAD = 1e6, 1000, 2^42, 3
+  local MAX_ENTRIES, REACH, WRAP = 1e6, 1000, 2^42
 
   local function parse(s, text)
     local first, second = match(text or '', '^(%-?%d+) (%d+)$')
     if not first then s.bad = true return 0, 0 end
-    return tonumber(first), tonumber(second)
+    return first + 0, second + 0
   end
 
   local function keep(s, i, text)
@@ -38,12 +38,12 @@ algorithms[3] = function()
     return low
   end
 
-  local function advance(s, ask)
-    local head = redis.pcall('LRANGE', s.key, '0', AHEAD)
-    s.head, s.ticks, s.totals, s.first, s.last, s.origin, s.base = head, {}, {}, 1, 0, now, 0
+  local function advance(s, ask, _, key)
+    local head = redis.pcall('LRANGE', key, '0', '3')
+    s.key, s.head, s.ticks, s.totals, s.first, s.last, s.origin, s.base = key, head, {}, {}, 1, 0, now, 0
     if head.err or #head == 1 then s.bad = true end
     if #head > 1 then
-      s.last = #head > AHEAD and call('LLEN', s.key) - 1 or #head - 1
+      s.last = #head > 3 and call('LLEN', s.key) - 1 or #head - 1
       s.origin, s.base = parse(s, head[1])
       local tick, total = entry(s, s.last)
       if now < s.origin + tick then s.origin, s.changed, s.moved = now - tick, true, true end
@@ -69,8 +69,9 @@ algorithms[3] = function()
     for i = from, s.last do s.totals[i] = s.totals[i] + by end
   end
 
-  local function add(s, ask, at)
-    local cost, tick = min(ask.cost, MAX_USAGE - s.units), at - s.origin
+  local function add(s, ask, cost, at)
+    local tick = at - s.origin
+    cost = min(cost, MAX_USAGE - s.units)
     if cost == 0 or at <= now - ask.period then return end
     local before, i = trim(s), after(s, tick_of, tick)
     if s.last - s.first + 1 >= MAX_ENTRIES then

@@ -17,14 +17,14 @@ algorithms[4] = function()
     if not value then return end
     local slot, rest = match(value, '^(%-?%d+)( %d[%d ]*)$')
     if not slot then s.bad = true return end
-    local age = ask.slot - tonumber(slot)
+    local age = ask.slot - slot
     if age < 0 then s.changed, age = true, 0 end
     if age >= ask.slots then return end
     for i = 2, age do counts[i] = 0 end
     for count in gmatch(rest, '%d+') do
       age = age + 1
       if age > ask.slots then break end
-      count = count == '0' and 0 or tonumber(count)
+      count = count == '0' and 0 or count + 0
       counts[age], units = count, units + count
     end
     s.units = units
@@ -40,10 +40,11 @@ algorithms[4] = function()
     return counts
   end
 
-  local function add(s, ask, at)
+  local function add(s, ask, cost, at)
     local i = at == now and 1 or slot_of(now, ask) - slot_of(at, ask) + 1
     if i > ask.slots then return end
-    local counts, cost = trim(s), min(ask.cost, MAX_USAGE - s.units)
+    local counts = trim(s)
+    cost = min(cost, MAX_USAGE - s.units)
     for gap = #counts + 1, i do counts[gap] = 0 end
     counts[i], s.units = counts[i] + cost, s.units + cost
   end

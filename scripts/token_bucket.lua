@@ -34,16 +34,16 @@ algorithms[0] = function()
     if not value then return end
     local units, part, stamp, rate = match(value, '^(%d+) (%d+) (%-?%d+) (%d+)$')
     if not units then s.bad = true return end
-    local elapsed, count = now - tonumber(stamp), ask.count
-    if rate ~= ask.count_text then s.changed, count = true, tonumber(rate) end
+    local elapsed, count = now - stamp, ask.count
+    if rate ~= ask.count_text then s.changed, count = true, rate + 0 end
     if elapsed < 0 then s.changed, elapsed = true, 0 end
-    s.units, s.part = minus(tonumber(units), tonumber(part), ask.period, drained(elapsed, count, ask.period))
+    s.units, s.part = minus(units + 0, part + 0, ask.period, drained(elapsed, count, ask.period))
   end
 
-  local function add(s, ask, at)
-    local units = s.units + ask.cost
+  local function add(s, ask, cost, at)
+    local units = s.units + cost
     if at < now then
-      local left, part = minus(ask.cost, 0, ask.period, drained(now - at, ask.count, ask.period))
+      local left, part = minus(cost, 0, ask.period, drained(now - at, ask.count, ask.period))
       part = part + s.part
       s.part = part % ask.period
       units = s.units + left + (part - s.part) / ask.period

@@ -20,30 +20,16 @@ type Ask struct {
 	Rate int64
 }
 
-// Set makes a the ask of a verb that needs no earlier decision.
-func (a *Ask) Set(verb ratelimit.Verb, c ratelimit.Claim, maxDelay time.Duration) {
-	l, cost := c.Limit(), c.Cost()
-	a.Verb, a.Limit, a.Cost = verb, l, cost
-	wait := min(max(maxDelay.Microseconds(), 0), maxWait)
-	switch {
-	case cost > l.Capacity() || l.Count() == 0:
-		a.Room = Level{Units: -1}
-	case l.Algorithm() == ratelimit.TokenBucket:
-		a.Room = tokenRoom(l, cost, wait)
-	case l.Algorithm() == ratelimit.LeakyBucket:
-		a.Room = leakyRoom(l, cost, wait)
-	default:
-		a.Room = Level{Units: l.Capacity() - cost}
-	}
-}
-
 // NewAsk returns the ask of op's i'th claim.
 func NewAsk(op *ratelimit.Op, i int) (a Ask) {
-	var maxDelay time.Duration
+	a.Verb, a.Limit, a.Cost = op.Verb, op.Claims[i].Limit(), op.Claims[i].Cost()
+	var maxDelay int64
 	if op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 {
-		maxDelay = op.MaxDelay
+		maxDelay = min(max(op.MaxDelay.Microseconds(), 0), maxWait)
 	}
-	a.Set(op.Verb, op.Claims[i], maxDelay)
+	if a.Room.Units = -1; a.Limit.Count() > 0 && a.Cost <= a.Limit.Capacity() {
+		a.Room = room(a.Limit, a.Cost, maxDelay)
+	}
 	switch earlier := &op.Decisions[i]; op.Verb {
 	case ratelimit.VerbBackfill:
 		a.Receipt.At = earlier.Receipt.At
@@ -131,7 +117,7 @@ func (a *Ask) Explain(o *Outcome, key string, admitted bool, now int64, d *ratel
 	*d = ratelimit.Decision{}
 	d.Allowed = o.Fits || !a.Verb.Decides()
 	d.Limit = a.Limit
-	d.Remaining = max(a.Limit.Capacity()-o.Level.ceil(), 0)
+	d.Remaining = o.Level.Remaining(a.Limit)
 	d.ResetAfter = time.Duration(o.Reset) * time.Microsecond
 	d.Delay = time.Duration(o.Delay) * time.Microsecond
 	if d.Receipt.Key = key; !a.Stateless() {

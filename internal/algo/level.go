@@ -15,6 +15,9 @@ var maxLevel = Level{Units: ratelimit.MaxUsage}
 // IsZero reports whether there is no usage.
 func (v Level) IsZero() bool { return v == Level{} }
 
+// Remaining returns the whole units of l's capacity that this usage leaves.
+func (v Level) Remaining(l *ratelimit.Limit) int64 { return max(l.Capacity()-v.ceil(), 0) }
+
 func (v Level) atMost(w Level) bool {
 	return v.Units < w.Units || v.Units == w.Units && v.Part <= w.Part
 }

@@ -39,6 +39,37 @@ func (s *State) Advance(l *ratelimit.Limit, now int64) (restamped bool) {
 	}
 }
 
+// Allow is the commonest call in one step: a cost from 1 to the capacity, alone, with no
+// delay. It returns the level afterwards, the microseconds until a retry would pass (0 if
+// this call did) and until the usage is 0, and whether s changed.
+func (s *State) Allow(l *ratelimit.Limit, cost, now int64) (level Level, retry, reset int64, changed bool) {
+	before, stamp := s.Level, s.Stamp
+	changed = s.Advance(l, now)
+	if room := room(l, cost, 0); s.atMost(room) {
+		s.add(l, cost, now, now)
+		changed = true
+	} else {
+		retry = s.until(l, room, now)
+	}
+	level, reset = s.Level, s.until(l, Level{}, now)
+	if !changed {
+		s.Level, s.Stamp = before, stamp
+	}
+	return level, retry, reset, changed
+}
+
+// room is the highest usage at which a cost within the capacity passes, for a caller
+// who will wait up to maxDelay microseconds.
+func room(l *ratelimit.Limit, cost, maxDelay int64) Level {
+	switch {
+	case l.Algorithm() == ratelimit.LeakyBucket:
+		return leakyRoom(l, cost, maxDelay)
+	case l.Algorithm() == ratelimit.TokenBucket && maxDelay > 0:
+		return tokenRoom(l, cost, maxDelay)
+	}
+	return Level{Units: l.Capacity() - cost}
+}
+
 // add charges cost as of the time at, which is not after now.
 func (s *State) add(l *ratelimit.Limit, cost, at, now int64) {
 	switch l.Algorithm() {

@@ -5,11 +5,7 @@ import "github.com/ratelimit/ratelimit"
 // tokenRoom is the highest level at which a token bucket grants cost: it lends
 // whatever will have drained within maxDelay.
 func tokenRoom(l *ratelimit.Limit, cost, maxDelay int64) Level {
-	room := Level{Units: l.Capacity() - cost}
-	if maxDelay == 0 {
-		return room
-	}
-	room = room.plus(drained(maxDelay, l.Count(), period(l)), period(l))
+	room := Level{Units: l.Capacity() - cost}.plus(drained(maxDelay, l.Count(), period(l)), period(l))
 	return room.min(Level{Units: ratelimit.MaxUsage - cost})
 }
 

@@ -2,6 +2,7 @@ package table
 
 import (
 	"math"
+	"math/rand/v2"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -27,22 +28,25 @@ func (r *rank) pressure(now int64) float32 {
 
 // Rank records how near an entry is to its limit, from the latest decision on it.
 func (s *Shard[V]) Rank(position int, d *ratelimit.Decision) {
-	capacity, left := d.Limit.Capacity(), d.ResetAfter.Microseconds()
-	r := &s.ranks[position]
-	r.until = d.Receipt.At + left
-	r.fullness = float32(capacity-d.Remaining) / float32(max(capacity, 1))
-	r.drain = 0
-	if d.Limit.Algorithm().IsBucket() {
-		r.drain = float32(left)
+	s.RankBy(position, d.Limit, d.Remaining, d.Receipt.At, d.ResetAfter.Microseconds())
+}
+
+// RankBy is Rank for what remained at a time, and the microseconds from then until the usage is 0.
+func (s *Shard[V]) RankBy(position int, l *ratelimit.Limit, remaining, at, reset int64) {
+	r := &s.entries[position].rank
+	r.until, r.drain = at+reset, 0
+	r.fullness = float32(l.Capacity()-remaining) / float32(max(l.Capacity(), 1))
+	if l.Algorithm().IsBucket() {
+		r.drain = float32(reset)
 	}
 }
 
 // victim returns the position that a new key takes over, or -1 if the shard may grow.
 func (s *Shard[V]) victim(now int64) int {
-	n := len(s.ranks)
-	if n > 0 {
-		if s.hand = (s.hand + 1) % n; s.ranks[s.hand].until < now-linger {
-			return s.hand
+	n, start := len(s.entries), 0
+	if n > 0 { // starting at random spreads ties
+		if start = rand.IntN(n); s.entries[start].rank.until < now-linger {
+			return start
 		}
 	}
 	// Shards fill evenly, so one that is empty in a full table is all but impossible.
@@ -53,15 +57,15 @@ func (s *Shard[V]) victim(now int64) int {
 
 	victim, least := 0, float32(math.MaxFloat32)
 	for step := range n {
-		i := s.hand + step
+		i := start + step
 		if i >= n {
 			i -= n
 		}
-		if s.ranks[i].until <= now {
-			s.hand = i
+		r := &s.entries[i].rank
+		if r.until <= now {
 			return i
 		}
-		if p := s.ranks[i].pressure(now); p < least {
+		if p := r.pressure(now); p < least {
 			victim, least = i, p
 		}
 	}

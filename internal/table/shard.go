@@ -7,19 +7,17 @@ import (
 )
 
 // Shard is a part of a table, with the lock that guards it. Entries are known by
-// their position, which holds until the next Insert or Drain.
+// their position, which holds until the next Insert or Drain. A Shard fills one cache line.
 type Shard[V any] struct {
 	sync.Mutex
 	index   []slot // open addressing, at most half full
 	entries []entry[V]
-	ranks   []rank // beside entries, so that a search for a victim reads little memory
-	hand    int    // where that search starts
 	table   *Table[V]
-	_       [32]byte // to 128 bytes, so that shards share no cache line
 }
 
 type entry[V any] struct {
 	key   Key
+	rank  rank
 	value V
 }
 
@@ -69,7 +67,7 @@ func (s *Shard[V]) Drain(take func(*V) bool) {
 	kept := 0
 	for i := range s.entries {
 		if !take(&s.entries[i].value) {
-			s.entries[kept], s.ranks[kept] = s.entries[i], s.ranks[i]
+			s.entries[kept] = s.entries[i]
 			kept++
 		}
 	}
@@ -78,7 +76,7 @@ func (s *Shard[V]) Drain(take func(*V) bool) {
 	}
 	s.table.spare.Add(int64(len(s.entries) - kept))
 	clear(s.entries[kept:])
-	s.entries, s.ranks = s.entries[:kept], s.ranks[:kept]
+	s.entries = s.entries[:kept]
 	s.reindex(len(s.index))
 }
 
@@ -87,16 +85,11 @@ func (s *Shard[V]) grow() (position int) {
 	if 2*(n+1) > len(s.index) {
 		s.reindex(max(2*len(s.index), 4))
 	}
-	s.entries, s.ranks = extend(s.entries), extend(s.ranks)
-	return n
-}
-
-// extend adds an element, leaving less memory spare than append would.
-func extend[E any](s []E) []E {
-	if n := len(s); n == cap(s) {
-		s = append(slices.Grow([]E(nil), n+n/16+1), s...)
+	if n == cap(s.entries) { // append would leave more memory spare
+		s.entries = append(slices.Grow([]entry[V](nil), n+n/16+1), s.entries...)
 	}
-	return s[:len(s)+1]
+	s.entries = s.entries[:n+1]
+	return n
 }
 
 func (s *Shard[V]) reindex(size int) {

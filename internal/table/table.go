@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	shardSize = 1024 // about; the most entries that one insertion looks at
-	maxShards = 1 << 14
+	shardSize = 256 // about; what one insertion into a full table looks at
+	maxShards = 1 << 16
 )
 
 // Key names one state.
@@ -40,6 +40,9 @@ type Table[V any] struct {
 // New returns a table that holds up to maxKeys keys.
 func New[V any](maxKeys int) *Table[V] {
 	n := min(1<<bits.Len(uint(maxKeys/shardSize)), maxShards)
+	if maxKeys <= 8*shardSize {
+		n = 1 // so that the order of eviction is exact
+	}
 	t := &Table[V]{shards: make([]Shard[V], n), seed: maphash.MakeSeed(), spare: new(atomic.Int64)}
 	t.spare.Store(int64(maxKeys))
 	for i := range t.shards {
@@ -49,7 +52,7 @@ func New[V any](maxKeys int) *Table[V] {
 }
 
 // Hash returns the hash that the other methods take beside k.
-func (t *Table[V]) Hash(k Key) uint64 { return maphash.Comparable(t.seed, k) }
+func (t *Table[V]) Hash(k Key) uint64 { return maphash.String(t.seed, k.Text) ^ k.ID.Hash() }
 
 // Shard returns the shard that holds a hash.
 func (t *Table[V]) Shard(hash uint64) *Shard[V] { return &t.shards[t.shardIndex(hash)] }
