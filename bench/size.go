@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/local"
@@ -62,7 +63,10 @@ func memorySizes(s *session) {
 	keys, table := makeKeys(1_000_000, keyText), newTable("", "bytes")
 	heap := func() float64 {
 		var stats runtime.MemStats
-		runtime.GC()
+		for range 3 { // so that what the last row left behind is finalized and freed
+			runtime.GC()
+			time.Sleep(50 * time.Millisecond)
+		}
 		runtime.ReadMemStats(&stats)
 		return float64(stats.HeapAlloc)
 	}

@@ -88,7 +88,7 @@ func (g *grant) runningOut(now, maxAge time.Duration) bool {
 	return 2*g.left.Load() <= g.decision.Receipt.Cost || g.expires <= now || now-g.sent > maxAge*3/4
 }
 
-func (g *grant) spend(c ratelimit.Claim, now time.Duration, d *ratelimit.QuickDecision) bool {
+func (g *grant) spend(c ratelimit.Claim, now time.Duration, d *answer) bool {
 	before := g.left.Load()
 	left := before - c.Cost()
 	// Spenders hold the key's lock, so the swap fails only if the holder took the rest.
@@ -96,7 +96,7 @@ func (g *grant) spend(c ratelimit.Claim, now time.Duration, d *ratelimit.QuickDe
 		return false
 	}
 	whole := &g.decision
-	d.Allowed, d.Degraded, d.Remaining = true, whole.Degraded, whole.Remaining+left
+	d.Degraded, d.Remaining = whole.Degraded, whole.Remaining+left
 	d.ResetAfter = max(whole.ResetAfter-max(now-g.sent, 0), 0)
 	// Its receipt is for its own slice of the lease, which drains before what is left.
 	d.At, d.Level, d.Part = whole.Receipt.At, whole.Receipt.Level-left, whole.Receipt.Part

@@ -30,7 +30,7 @@ type key struct {
 type demand struct{ calls, units int64 }
 
 type denial struct {
-	decision    ratelimit.QuickDecision
+	decision    answer
 	cost        int64
 	sent, until time.Duration
 }
@@ -41,7 +41,7 @@ func (k *key) isFor(l *ratelimit.Limit) bool {
 }
 
 // spend takes c's cost from a lease.
-func (k *key) spend(c ratelimit.Claim, now time.Duration, d *ratelimit.QuickDecision) bool {
+func (k *key) spend(c ratelimit.Claim, now time.Duration, d *answer) bool {
 	if k.current != nil && k.current.spend(c, now, d) {
 		return true
 	}
@@ -55,7 +55,7 @@ func (k *key) spend(c ratelimit.Claim, now time.Duration, d *ratelimit.QuickDeci
 }
 
 // deny repeats a recent denial of the same cost or less.
-func (k *key) deny(c ratelimit.Claim, now time.Duration, d *ratelimit.QuickDecision) bool {
+func (k *key) deny(c ratelimit.Claim, now time.Duration, d *answer) bool {
 	last := k.denied
 	if last == nil || now >= last.until || c.Cost() < last.cost {
 		return false
@@ -86,8 +86,8 @@ func (k *key) observe(op *ratelimit.Op, claim int, sent, maxAge time.Duration) {
 	case d.Allowed:
 		k.count(c.Cost(), sent, maxAge)
 	case !d.Unavailable:
-		q := ratelimit.QuickDecision{Degraded: d.Degraded, Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter, At: d.Receipt.At}
-		k.denied = &denial{decision: q, cost: c.Cost(), sent: sent, until: sent + min(d.RetryAfter, maxAge)}
+		q := ratelimit.QuickDecision{Degraded: d.Degraded, Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter}
+		k.denied = &denial{decision: answer{q, ratelimit.QuickReceipt{At: d.Receipt.At}}, cost: c.Cost(), sent: sent, until: sent + min(d.RetryAfter, maxAge)}
 	}
 }
 

@@ -69,9 +69,10 @@ func (s *Store) Close() error { return s.close() }
 func (s *Store) Shard(key string) string { return s.shardOf(key) }
 
 // QuickAllow implements [ratelimit.QuickStore].
-func (s *Store) QuickAllow(c ratelimit.Claim) (q ratelimit.QuickDecision, answered bool) {
-	answered = s.answer(c, true, time.Since(s.start), &q)
-	return q, answered
+func (s *Store) QuickAllow(c ratelimit.Claim) (ratelimit.QuickDecision, ratelimit.QuickReceipt, bool) {
+	var a answer
+	answered := s.answer(c, true, time.Since(s.start), &a)
+	return a.QuickDecision, a.QuickReceipt, answered
 }
 
 // Do implements [ratelimit.Store].
@@ -80,10 +81,10 @@ func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
 	var passed []ratelimit.Op
 	var from []int
 	for i := range ops {
-		var q ratelimit.QuickDecision
-		if op := &ops[i]; isLoneAllow(op) && s.answer(op.Claims[0], !booksAhead(op), now, &q) {
+		var a answer
+		if op := &ops[i]; isLoneAllow(op) && s.answer(op.Claims[0], !booksAhead(op), now, &a) {
 			op.Decisions[0] = ratelimit.Decision{}
-			q.Expand(op.Claims[0], &op.Decisions[0])
+			a.Expand(a.QuickReceipt, op.Claims[0], &op.Decisions[0])
 		} else {
 			passed, from = append(passed, *op), append(from, i)
 		}
@@ -103,8 +104,14 @@ func booksAhead(op *ratelimit.Op) bool {
 	return op.MaxDelay > 0 && op.Claims[0].Limit().Algorithm().IsBucket()
 }
 
+// answer is a decision made here.
+type answer struct {
+	ratelimit.QuickDecision
+	ratelimit.QuickReceipt
+}
+
 // answer decides c from a lease or, if mayDeny, from a remembered denial.
-func (s *Store) answer(c ratelimit.Claim, mayDeny bool, now time.Duration, d *ratelimit.QuickDecision) (answered bool) {
+func (s *Store) answer(c ratelimit.Claim, mayDeny bool, now time.Duration, d *answer) (answered bool) {
 	shard, i := s.keys.Lock(table.KeyOf(c), false, 0)
 	if i >= 0 && shard.Value(i).isFor(c.Limit()) && c.Cost() > 0 && c.Cost() <= c.Limit().Capacity() {
 		k := shard.Value(i)

@@ -58,18 +58,14 @@ func (s *Store) now() int64 {
 }
 
 // QuickAllow implements [ratelimit.QuickStore].
-func (s *Store) QuickAllow(c ratelimit.Claim) (ratelimit.QuickDecision, bool) {
+func (s *Store) QuickAllow(c ratelimit.Claim) (ratelimit.QuickDecision, ratelimit.QuickReceipt, bool) {
 	l, key := c.Limit(), table.KeyOf(c)
-	if c.Cost() == 0 || c.Cost() > l.Capacity() {
-		return ratelimit.QuickDecision{}, false
-	}
-	// A new key always passes, so inserting it is never wasted.
 	hash := s.states.Hash(key)
 	shard := s.states.Shard(hash)
 	shard.Lock()
 	position := shard.Find(hash, key)
 	now := s.now()
-	if position < 0 {
+	if position < 0 { // a new key always passes, so this is never wasted
 		position = shard.Insert(hash, key, now)
 	}
 	level, retry, reset, changed := shard.Value(position).Allow(l, c.Cost(), now)
@@ -78,10 +74,8 @@ func (s *Store) QuickAllow(c ratelimit.Claim) (ratelimit.QuickDecision, bool) {
 		shard.RankBy(position, l, remaining, now, reset)
 	}
 	shard.Unlock()
-	return ratelimit.QuickDecision{
-		Allowed: retry == 0, Remaining: remaining, At: now, Level: level.Units, Part: level.Part,
-		RetryAfter: time.Duration(retry) * time.Microsecond, ResetAfter: time.Duration(reset) * time.Microsecond,
-	}, true
+	d := ratelimit.QuickDecision{Remaining: remaining, RetryAfter: time.Duration(retry) * time.Microsecond, ResetAfter: time.Duration(reset) * time.Microsecond}
+	return d, ratelimit.QuickReceipt{At: now, Level: level.Units, Part: level.Part}, true
 }
 
 // Do implements [ratelimit.Store].

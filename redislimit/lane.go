@@ -14,8 +14,8 @@ const (
 	// maxBatch bounds the claims in a batch, and so the time for which it holds Redis's
 	// one thread. The script numbers them in a byte.
 	maxBatch = 128
-	// A batch goes when nothing is in flight. One of eagerBatch claims also goes beside
-	// one other, so that Redis works while the client does, and a full one beside several.
+	// A batch goes when nothing is in flight. One of eagerBatch claims also goes beside one
+	// that is no larger, so that Redis works while the client does, and a full one beside several.
 	eagerBatch  = 16
 	maxInFlight = 8
 	// idleSender is how long a sender waits for more work. Reusing one spares a lone
@@ -34,6 +34,7 @@ type lane struct {
 	mu       sync.Mutex
 	queue    []*batch // not yet sent; the last takes new calls
 	inFlight int
+	claims   int // in flight
 }
 
 // batch is the calls that share a round trip. It belongs to none of them.
@@ -96,7 +97,7 @@ func (l *lane) next() *batch {
 	b, allowed := l.queue[0], 1
 	if len(l.queue) > 1 {
 		allowed = maxInFlight
-	} else if b.claims >= eagerBatch {
+	} else if b.claims >= max(eagerBatch, l.claims) {
 		allowed = 2
 	}
 	if l.inFlight >= allowed {
@@ -104,6 +105,7 @@ func (l *lane) next() *batch {
 	}
 	l.queue = slices.Delete(l.queue, 0, 1)
 	l.inFlight++
+	l.claims += b.claims
 	return b
 }
 
@@ -119,6 +121,7 @@ func (l *lane) end(b *batch, err error) (next *batch) {
 		l.queue = slices.Delete(l.queue, i, i+1)
 	} else {
 		l.inFlight--
+		l.claims -= b.claims
 	}
 	next = l.next()
 	l.mu.Unlock()
