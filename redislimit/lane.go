@@ -2,6 +2,7 @@ package redislimit
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -49,7 +50,7 @@ type batch struct {
 
 	done  chan struct{}
 	err   error // if the batch was abandoned; otherwise each call has its own result
-	ended bool
+	ended atomic.Bool
 }
 
 var lanesMade atomic.Int64
@@ -111,25 +112,31 @@ func (l *lane) next() *batch {
 
 // end releases b's callers, unless that has been done, and returns the batch to send in its place.
 func (l *lane) end(b *batch, err error) (next *batch) {
-	l.mu.Lock()
-	if b.ended {
-		l.mu.Unlock()
+	if b.ended.Swap(true) {
 		return nil
 	}
-	b.ended, b.err = true, err
-	if i := slices.Index(l.queue, b); i >= 0 {
+	b.cancel()
+	l.mu.Lock()
+	b.timer.Stop()
+	b.err = err
+	i := slices.Index(l.queue, b)
+	if i >= 0 {
 		l.queue = slices.Delete(l.queue, i, i+1)
-	} else {
+	}
+	small := len(l.queue) == 0 || len(l.queue) == 1 && l.queue[0].claims < eagerBatch
+	l.mu.Unlock()
+	close(b.done)
+	if small {
+		runtime.Gosched() // callers who come straight back then ride along, saving a round trip
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if i < 0 {
 		l.inFlight--
 		l.claims -= b.claims
 	}
-	next = l.next()
-	l.mu.Unlock()
-
-	b.timer.Stop()
-	b.cancel()
-	close(b.done)
-	return next
+	return l.next()
 }
 
 // start hands b to a sender. Callers never send: go-redis cannot be interrupted in a read.
