@@ -141,3 +141,18 @@ func TestCancellingNeverLetsTwoLeaveTogether(t *testing.T) {
 		w.goesAt(3*time.Second, c)
 	})
 }
+
+func TestAWrappedFunctionFailsWhenDenied(t *testing.T) {
+	c, calls := newLimit(ratelimit.TokenBucket, 1, time.Hour).For("k"), 0
+	f := ratelimit.Wrap(ratelimit.New(local.New(nil)),
+		func(claims []ratelimit.Claim) []ratelimit.Claim { return claims },
+		func(context.Context, []ratelimit.Claim) (int, error) { calls++; return calls, nil }, nil)
+	for _, step := range []struct {
+		claims []ratelimit.Claim
+		want   error
+	}{{[]ratelimit.Claim{c}, nil}, {[]ratelimit.Claim{c}, ratelimit.ErrLimited}, {[]ratelimit.Claim{c.N(2)}, ratelimit.ErrTooLarge}, {nil, nil}} {
+		_, err := f(t.Context(), step.claims)
+		require.ErrorIs(t, err, step.want)
+	}
+	assert.Equal(t, 2, calls)
+}

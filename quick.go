@@ -14,17 +14,16 @@ type QuickStore interface {
 	QuickAllow(Claim) (QuickDecision, QuickReceipt, bool)
 }
 
-// QuickDecision and QuickReceipt are what a [Decision] holds beyond its claim, in pieces
-// small enough to stay in registers.
-type (
-	QuickDecision struct {
-		Degraded   bool
-		Remaining  int64
-		RetryAfter time.Duration // 0 if, and only if, the claim was allowed
-		ResetAfter time.Duration
-	}
-	QuickReceipt struct{ At, Level, Part int64 }
-)
+// QuickDecision is a [Decision]'s figures, in few enough fields to stay in registers.
+type QuickDecision struct {
+	Degraded   bool
+	Remaining  int64
+	RetryAfter time.Duration // 0 if, and only if, the claim was allowed
+	ResetAfter time.Duration
+}
+
+// QuickReceipt is what a [Receipt] holds beyond its claim.
+type QuickReceipt struct{ At, Level, Part int64 }
 
 func (l *Limiter) allow(ctx context.Context, claims []Claim, d *Decision) (err error) {
 	if l.quick != nil && len(claims) == 1 {

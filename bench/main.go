@@ -42,7 +42,7 @@ func main() {
 		defer pprof.StopCPUProfile()
 	}
 	fmt.Printf("%s, %d cores; medians of %d turns of %v\n", runtime.Version(), runtime.NumCPU(), *rounds, *turnTime)
-	for _, r := range slices.Concat(redisRows(), memoryRows(), sizeRows(), leaseRows()) {
+	for _, r := range slices.Concat(redisRows(), memoryRows(), sizeRows(), leaseRows(), middlewareRows()) {
 		if regexp.MustCompile(*only).MatchString(r.id) {
 			fmt.Printf("\n## %s: %s\n", r.id, r.title)
 			s := new(session)

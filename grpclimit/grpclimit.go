@@ -1,0 +1,162 @@
+// Package grpclimit puts limits on gRPC servers and clients.
+//
+//	grpc.NewServer(grpc.UnaryInterceptor(grpclimit.UnaryServer(lim, nil, grpclimit.ByPeer(perIP))))
+package grpclimit
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/clientip"
+	"github.com/ratelimit/ratelimit/internal/gate"
+	"github.com/ratelimit/ratelimit/internal/headers"
+)
+
+// Rule returns the claim that a call makes, or the zero Claim to exempt it.
+// method is in full, such as "/pkg.Service/Method".
+type Rule func(ctx context.Context, method string) ratelimit.Claim
+
+// ByMethod gives each method one quota, for all callers.
+func ByMethod(limit *ratelimit.Limit) Rule {
+	return func(_ context.Context, method string) ratelimit.Claim { return limit.For(method) }
+}
+
+// ByPeer gives each IPv4 address or IPv6 /64 a quota on a server.
+func ByPeer(limit *ratelimit.Limit) Rule {
+	return func(ctx context.Context, _ string) ratelimit.Claim {
+		if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
+			text := p.Addr.String()
+			return limit.For(clientip.Key(clientip.Parse(text), text))
+		}
+		return limit.For("")
+	}
+}
+
+// ByMetadata gives each value of an incoming metadata key a quota. Calls without it share one.
+func ByMetadata(limit *ratelimit.Limit, key string) Rule {
+	return func(ctx context.Context, _ string) ratelimit.Claim {
+		if values := metadata.ValueFromIncomingContext(ctx, key); len(values) > 0 {
+			return limit.For(values[0])
+		}
+		return limit.For("")
+	}
+}
+
+// Options configures a server interceptor. The zero value works.
+type Options struct {
+	// MaxWait is how long a call may be held for a limit that it is over. By default it is
+	// denied at once. A leaky bucket always holds calls, until its queue is full.
+	MaxWait time.Duration
+	// PerMessage charges each message that a stream receives, in place of the stream itself.
+	PerMessage bool
+}
+
+type guard struct {
+	Options
+	lim   *ratelimit.Limiter
+	rules []Rule
+}
+
+func newGuard(lim *ratelimit.Limiter, opts *Options, rules []Rule) *guard {
+	if opts == nil {
+		opts = new(Options)
+	}
+	return &guard{*opts, lim, rules}
+}
+
+// UnaryServer admits a call if all the rules do. A denial is ResourceExhausted, with RetryInfo
+// if waiting can help; a store that fails is Unavailable. opts may be nil.
+func UnaryServer(lim *ratelimit.Limiter, opts *Options, rules ...Rule) grpc.UnaryServerInterceptor {
+	g := newGuard(lim, opts, rules)
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		if err := g.admit(ctx, info.FullMethod); err != nil {
+			return nil, err
+		}
+		return handler(ctx, req)
+	}
+}
+
+// StreamServer is [UnaryServer] for streams.
+func StreamServer(lim *ratelimit.Limiter, opts *Options, rules ...Rule) grpc.StreamServerInterceptor {
+	g := newGuard(lim, opts, rules)
+	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		if g.PerMessage {
+			return handler(server, &limitedStream{stream, g, info.FullMethod})
+		}
+		if err := g.admit(stream.Context(), info.FullMethod); err != nil {
+			return err
+		}
+		return handler(server, stream)
+	}
+}
+
+type limitedStream struct {
+	grpc.ServerStream
+	guard  *guard
+	method string
+}
+
+// RecvMsg charges after it receives, so that the end of the stream costs nothing.
+func (s *limitedStream) RecvMsg(m any) error {
+	if err := s.ServerStream.RecvMsg(m); err != nil {
+		return err
+	}
+	return s.guard.admit(s.Context(), s.method)
+}
+
+// UnaryClient makes each call wait until all the rules admit it. A call whose deadline
+// cannot be met fails at once with ResourceExhausted.
+func UnaryClient(lim *ratelimit.Limiter, rules ...Rule) grpc.UnaryClientInterceptor {
+	g := newGuard(lim, &Options{MaxWait: gate.Forever}, rules)
+	return func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		if err := g.admit(ctx, method); err != nil {
+			return err
+		}
+		return invoke(ctx, method, req, reply, conn, opts...)
+	}
+}
+
+// StreamClient is [UnaryClient] for opening streams.
+func StreamClient(lim *ratelimit.Limiter, rules ...Rule) grpc.StreamClientInterceptor {
+	g := newGuard(lim, &Options{MaxWait: gate.Forever}, rules)
+	return func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+		if err := g.admit(ctx, method); err != nil {
+			return nil, err
+		}
+		return open(ctx, desc, conn, method, opts...)
+	}
+}
+
+func (g *guard) admit(ctx context.Context, method string) error {
+	entries := make([]gate.Entry, 0, 2)
+	for _, rule := range g.rules {
+		if claim := rule(ctx, method); claim.Limit() != nil {
+			entries = append(entries, gate.Entry{Claim: claim})
+		}
+	}
+	switch d, err := gate.Pass(ctx, g.lim, entries, g.MaxWait); {
+	case err == nil && d.Allowed:
+		return nil
+	case ctx.Err() != nil:
+		return status.FromContextError(ctx.Err()).Err()
+	case errors.Is(err, ratelimit.ErrInvalid):
+		return status.Error(codes.Internal, err.Error())
+	case err != nil || d.Unavailable:
+		return status.Error(codes.Unavailable, headers.Unavailable)
+	case d.Never:
+		return status.Errorf(codes.ResourceExhausted, "The limit %q can never admit this call", d.Limit.Name())
+	default:
+		s, _ := status.New(codes.ResourceExhausted, headers.Denied).WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(d.RetryAfter)}) // cannot fail
+		return s.Err()
+	}
+}

@@ -1,0 +1,301 @@
+package httplimit_test
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/dunglas/httpsfv"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/fallback"
+	"github.com/ratelimit/ratelimit/httplimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/local"
+)
+
+type rule = httplimit.Rule
+
+func newLimit(name string, algorithm ratelimit.Algorithm, count int64, period time.Duration) *ratelimit.Limit {
+	return ratelimit.MustLimit(ratelimit.Spec{Name: name, Algorithm: algorithm, Count: count, Period: period})
+}
+
+func hourly(name string, count int64) *ratelimit.Limit {
+	return newLimit(name, ratelimit.SlidingLog, count, time.Hour)
+}
+
+var ok = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+
+// site is a real server, with a limiter whose clock the test sets.
+type site struct {
+	*testing.T
+	lim     *ratelimit.Limiter
+	elapsed atomic.Int64
+	url     string
+}
+
+func newSite(t *testing.T) *site {
+	s := &site{T: t}
+	s.lim = ratelimit.New(local.New(&local.Options{Now: func() time.Time { return time.Unix(1_814_400_000, s.elapsed.Load()) }}))
+	return s
+}
+
+func (s *site) serve(h http.Handler, opts *httplimit.Options, rules ...rule) *site {
+	server := httptest.NewServer(httplimit.Middleware(s.lim, opts, rules...)(h))
+	s.Cleanup(server.Close)
+	s.url = server.URL
+	return s
+}
+
+type response struct {
+	status int
+	header http.Header
+	body   string
+}
+
+func (s *site) get(path string, header ...string) response {
+	req, err := http.NewRequest(http.MethodGet, s.url+path, nil)
+	require.NoError(s, err)
+	for i := 0; i < len(header); i += 2 {
+		req.Header.Add(header[i], header[i+1])
+	}
+	resp, err := http.DefaultClient.Do(req)
+	require.NoError(s, err)
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	require.NoError(s, err)
+	return response{resp.StatusCode, resp.Header, string(body)}
+}
+
+func (s *site) statuses(n int, path string, header ...string) (statuses []int) {
+	for range n {
+		statuses = append(statuses, s.get(path, header...).status)
+	}
+	return statuses
+}
+
+func TestADenialSaysWhenToComeBack(t *testing.T) {
+	s := newSite(t).serve(ok, nil, rule{Limit: newLimit("api", ratelimit.TokenBucket, 1, 10*time.Second)})
+	assert.Empty(t, s.get("/").header.Get("Retry-After"))
+	s.elapsed.Store(int64(400 * time.Millisecond))
+	r := s.get("/")
+	assert.Equal(t, 429, r.status)
+	assert.JSONEq(t, `{"code":429,"message":"Too many requests, please retry later"}`, r.body)
+	for name, want := range map[string]string{
+		"Retry-After": "10", "RateLimit": `"api";r=0;t=10`, "RateLimit-Policy": `"api";q=1;w=10`, "Content-Type": "application/json",
+		"X-RateLimit-Limit": "1", "X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "10",
+	} {
+		assert.Equal(t, []string{want}, r.header.Values(name), name)
+	}
+	s.elapsed.Store(int64(9700 * time.Millisecond))
+	assert.Equal(t, "1", s.get("/").header.Get("Retry-After"))
+}
+
+func TestAnObedientClientIsNeverDeniedTwiceInARow(t *testing.T) {
+	for _, a := range []ratelimit.Algorithm{ratelimit.TokenBucket, ratelimit.FixedWindow, ratelimit.SlidingLog, ratelimit.SlidingWindow} {
+		s := newSite(t).serve(ok, nil, rule{Limit: newLimit("short", a, 3, 7300*time.Millisecond)}, rule{Limit: newLimit("long", a, 7, time.Minute)})
+		denials := 0
+		for range 60 {
+			s.elapsed.Add(int64(137 * time.Millisecond))
+			if r := s.get("/"); r.status == 429 {
+				seconds, err := strconv.Atoi(r.header.Get("Retry-After"))
+				require.NoError(t, err)
+				s.elapsed.Add(int64(seconds) * 1e9)
+				require.Equal(t, 200, s.get("/").status)
+				denials++
+			}
+		}
+		assert.Greater(t, denials, 5)
+	}
+}
+
+func TestHeadersDescribeTheStrictestLimit(t *testing.T) {
+	roomy, tight := rule{Limit: newLimit("minute", ratelimit.FixedWindow, 100, time.Minute)}, rule{Limit: hourly("hour", 1)}
+	stacked := func(outer, inner rule) *site {
+		s := newSite(t)
+		return s.serve(httplimit.Middleware(s.lim, nil, inner)(ok), nil, outer)
+	}
+	for _, s := range []*site{newSite(t).serve(ok, nil, roomy, tight), stacked(roomy, tight), stacked(tight, roomy)} {
+		for _, status := range []int{200, 429} {
+			r := s.get("/")
+			assert.Equal(t, status, r.status)
+			assert.Equal(t, []string{`"hour";r=0;t=3600`}, r.header.Values("RateLimit"))
+		}
+	}
+}
+
+func TestFieldsParseWhateverTheName(t *testing.T) {
+	for name, want := range map[string]string{`a "b" \;,`: `a "b" \;,`, "é\r\nX: y\x00": "%c3%a9%0d%0aX: y%00"} {
+		r := newSite(t).serve(ok, nil, rule{Limit: newLimit(name, ratelimit.TokenBucket, 1e12, time.Millisecond)}).get("/")
+		for _, field := range []string{"RateLimit", "RateLimit-Policy"} {
+			list, err := httpsfv.UnmarshalList(r.header.Values(field))
+			require.NoError(t, err)
+			require.Len(t, list, 1)
+			assert.Equal(t, want, list[0].(httpsfv.Item).Value)
+		}
+	}
+}
+
+func TestClientsCannotChooseTheirAddress(t *testing.T) {
+	key := httplimit.ByIP(netip.MustParsePrefix("10.0.0.0/8"))
+	for _, c := range []struct {
+		peer      string
+		forwarded []string
+		want      string
+	}{
+		{"10.0.0.1:1", []string{"198.51.100.1", "203.0.113.7:4711"}, "203.0.113.7"},
+		{"10.0.0.1:1", []string{"198.51.100.1, 203.0.113.7, 10.2.2.2"}, "203.0.113.7"},
+		{"[::ffff:10.0.0.1]:1", []string{"2001:db8::1"}, "2001:db8::/64"},
+		{"10.0.0.1:1", []string{"10.9.9.9"}, "10.9.9.9"},
+		{"10.0.0.1:1", []string{"198.51.100.1, nonsense"}, "10.0.0.1"},
+		{"192.0.2.9:1", []string{"203.0.113.7"}, "192.0.2.9"},
+		{"[2001:db8::2%eth0]:1", nil, "2001:db8::/64"},
+		{"[::ffff:192.0.2.1]:1", nil, "192.0.2.1"},
+		{"192.0.2.1", nil, "192.0.2.1"},
+		{"@", []string{"203.0.113.7"}, ""},
+	} {
+		assert.Equal(t, c.want, key(&http.Request{RemoteAddr: c.peer, Header: http.Header{"X-Forwarded-For": c.forwarded}}), c)
+	}
+	s := newSite(t).serve(ok, nil, rule{Limit: hourly("ip", 1)})
+	s.get("/", "X-Forwarded-For", "203.0.113.1")
+	assert.Equal(t, 429, s.get("/", "X-Forwarded-For", "203.0.113.2").status, "by default no proxy is trusted")
+}
+
+func TestRespellingsAndMissingKeysShareAQuota(t *testing.T) {
+	s := newSite(t).serve(ok, nil, rule{Limit: hourly("a", 1), Key: httplimit.Join(httplimit.ByPath, httplimit.ByHeader("x-api-key"))})
+	assert.Equal(t, 200, s.get("/a/login").status)
+	for _, path := range []string{"/a/login", "/a//login", "/a/./login", "/a/%6cogin", "/a/login/"} {
+		assert.Equal(t, 429, s.get(path).status, path)
+	}
+	assert.Equal(t, 200, s.get("/a/log", "X-Api-Key", "in").status)
+	assert.Equal(t, 200, s.get("/a/login", "X-Api-Key", "k").status)
+}
+
+func TestAnOutageIs503(t *testing.T) {
+	link := new(redistest.Link)
+	link.Down.Store(true)
+	closed := fallback.New(link, &fallback.Options{Mode: fallback.DenyAll, Logger: slog.New(slog.DiscardHandler)})
+	defer closed.Close()
+	for _, store := range []ratelimit.Store{link, closed} {
+		s := &site{T: t, lim: ratelimit.New(store)}
+		r := s.serve(ok, nil, rule{Limit: hourly("a", 1)}).get("/")
+		assert.Equal(t, 503, r.status)
+		assert.Empty(t, r.header.Get("RateLimit"))
+		assert.Equal(t, 200, s.serve(ok, nil, rule{Limit: hourly("a", 1), Shadow: true}).get("/").status)
+	}
+}
+
+func TestShadowRulesAndExemptionsDisturbNothing(t *testing.T) {
+	var wouldDeny atomic.Int64
+	s := newSite(t).serve(ok, &httplimit.Options{
+		Message:        "Trop de requêtes",
+		Exempt:         func(r *http.Request) bool { return r.URL.Path == "/health" },
+		OnShadowDenied: func(*http.Request, ratelimit.Decision) { wouldDeny.Add(1) },
+	}, rule{Limit: hourly("shadow", 1), Shadow: true}, rule{Limit: hourly("real", 3)})
+	assert.Equal(t, []int{200, 200, 200, 429, 429}, s.statuses(5, "/"))
+	assert.EqualValues(t, 4, wouldDeny.Load())
+	assert.Equal(t, []int{200, 200}, s.statuses(2, "/health"))
+	assert.JSONEq(t, `{"code":429,"message":"Trop de requêtes"}`, s.get("/").body)
+}
+
+func TestOnlyFailuresCountAndParallelAttemptsDoNotSlipThrough(t *testing.T) {
+	var attempts atomic.Int64
+	release := make(chan struct{})
+	s := newSite(t).serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/wrong" {
+			attempts.Add(1)
+			<-release
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}), nil, rule{Limit: hourly("login", 3), CountIf: func(status int) bool { return status == 401 }}, rule{Limit: hourly("all", 100)})
+	assert.NotContains(t, s.statuses(10, "/right"), 429)
+	statuses := make(chan int, 20)
+	for range 20 {
+		go func() { statuses <- s.get("/wrong").status }()
+	}
+	for i := range 20 {
+		if i == 17 {
+			close(release)
+		}
+		require.Equal(t, i < 17, <-statuses == 429)
+	}
+	assert.EqualValues(t, 3, attempts.Load())
+	d, _ := s.lim.Peek(t.Context(), hourly("all", 100).For("127.0.0.1"))
+	assert.EqualValues(t, 100-13, d.Remaining)
+}
+
+func TestFlushAndHijackKeepWorking(t *testing.T) {
+	read := make(chan struct{})
+	s := newSite(t).serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/hijack" {
+			conn, _, _ := w.(http.Hijacker).Hijack()
+			_, _ = io.WriteString(conn, "HTTP/1.0 418 Teapot\r\n\r\n")
+			_ = conn.Close()
+			return
+		}
+		_, _ = io.WriteString(w, "first\n")
+		w.(http.Flusher).Flush()
+		<-read
+	}), nil, rule{Limit: hourly("a", 9), CountIf: func(int) bool { return true }})
+	assert.Equal(t, 418, s.get("/hijack").status)
+	resp, err := http.Get(s.url)
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	line, _ := bufio.NewReader(resp.Body).ReadString('\n')
+	close(read)
+	assert.Equal(t, "first\n", line)
+}
+
+// arrive sends requests one just after another on fake time, and returns each one's status and wait.
+func arrive(h http.Handler, contexts ...context.Context) []string {
+	results := make([]string, len(contexts))
+	var clients sync.WaitGroup
+	for i, ctx := range contexts {
+		clients.Go(func() {
+			w, start := httptest.NewRecorder(), time.Now()
+			h.ServeHTTP(w, httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
+			results[i] = strconv.Itoa(w.Code) + " " + time.Since(start).String()
+		})
+		synctest.Wait()
+	}
+	clients.Wait()
+	return results
+}
+
+func TestALeakyBucketHoldsRequestsBesideOtherLimits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lim, ctx, other := ratelimit.New(local.New(nil)), t.Context(), hourly("other", 6)
+		h := httplimit.Middleware(lim, nil, rule{Limit: newLimit("queue", ratelimit.LeakyBucket, 4, time.Second)}, rule{Limit: other})(ok)
+		assert.Equal(t, []string{"200 0s", "200 250ms", "200 500ms", "200 750ms", "429 0s"}, arrive(h, ctx, ctx, ctx, ctx, ctx))
+
+		hangsUp, cancel := context.WithCancel(ctx)
+		time.AfterFunc(50*time.Millisecond, cancel)
+		assert.Equal(t, []string{"503 50ms"}, arrive(h, hangsUp))
+		assert.Equal(t, []string{"200 200ms", "200 450ms", "429 0s"}, arrive(h, ctx, ctx, ctx), "neither the denied nor the departed used anything")
+	})
+}
+
+func TestOtherLimitsWaitOnlyIfAsked(t *testing.T) {
+	for _, a := range []ratelimit.Algorithm{ratelimit.TokenBucket, ratelimit.SlidingLog} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, opts := t.Context(), &httplimit.Options{MaxWait: 1500 * time.Millisecond}
+			h := httplimit.Middleware(ratelimit.New(local.New(nil)), opts, rule{Limit: newLimit("a", a, 1, time.Second)})(ok)
+			assert.Equal(t, []string{"200 0s", "200 1s"}, arrive(h, ctx, ctx))
+			opts.MaxWait = 999 * time.Millisecond
+			h = httplimit.Middleware(ratelimit.New(local.New(nil)), opts, rule{Limit: newLimit("a", a, 1, time.Second)})(ok)
+			assert.Equal(t, []string{"200 0s", "429 0s"}, arrive(h, ctx, ctx))
+		})
+	}
+}
