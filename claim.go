@@ -26,6 +26,15 @@ func (l *Limit) For(key string) Claim {
 	return Claim{limit: l, key: key, cost: 1}
 }
 
+// ForStored is For with a key that came from [Claim.Key] or a [Receipt], and so may have
+// been shortened already. Do not give it a caller's own text.
+func (l *Limit) ForStored(key string) Claim {
+	if len(key) == maxKeyLen+1 {
+		return Claim{limit: l, key: key, cost: 1}
+	}
+	return l.For(key)
+}
+
 // shorten bounds what a key can make a store hold. The result is one byte longer
 // than any key that is left whole, so the two kinds cannot collide.
 func shorten(key string) string {

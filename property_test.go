@@ -163,7 +163,10 @@ func (g *generator) claim() modelClaim {
 
 func (g *generator) call(now int64) (call modelCall) {
 	if call.op.Verb = ratelimit.VerbAllow; g.IntN(2) == 0 {
-		call.op.Verb = ratelimit.Verb(g.IntN(7) + g.IntN(5)/4)
+		call.op.Verb = []ratelimit.Verb{
+			ratelimit.VerbPeek, ratelimit.VerbCharge, ratelimit.VerbCharge, ratelimit.VerbBackfill, ratelimit.VerbBackfill,
+			ratelimit.VerbRefund, ratelimit.VerbRefund, ratelimit.VerbCancel, ratelimit.VerbCredit, ratelimit.VerbReset,
+		}[g.IntN(10)]
 	}
 	for range []int{1, 1, 2, 4}[g.IntN(4)] {
 		c := g.claim()

@@ -41,6 +41,8 @@ const (
 	VerbAllow Verb = iota
 	// VerbPeek reports what VerbAllow would decide.
 	VerbPeek
+	// VerbInspect is VerbPeek for an onlooker, who may not know the key's Count: a bucket keeps its rate.
+	VerbInspect
 	// VerbCharge charges the claims whether or not they fit.
 	VerbCharge
 	// VerbBackfill charges the claims as of the earlier decisions' Receipt.At.

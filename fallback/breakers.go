@@ -97,7 +97,7 @@ func (b *breakers) fail(op *ratelimit.Op) {
 		return
 	}
 	delete(b.failures, shard)
-	o := &outage{shard: shard, probe: table.Keep(probeLimit.For(claim.Key())), since: now, cause: op.Err}
+	o := &outage{shard: shard, probe: table.Keep(probeLimit.ForStored(claim.Key())), since: now, cause: op.Err}
 	b.edit(func(open map[string]*outage) { open[shard] = o })
 	b.report(o)
 	b.onOpen(o)

@@ -84,7 +84,7 @@ func (s *shares) scale(c ratelimit.Claim) (ratelimit.Claim, int64) {
 	case l.Algorithm().IsBucket() && l.Count() > 0:
 		spec := l.Spec()
 		spec.Burst = n
-		return ratelimit.MustLimit(spec).For(c.Key()).N(c.Cost() * n), n
+		return ratelimit.MustLimit(spec).ForStored(c.Key()).N(c.Cost() * n), n
 	default:
 		n = max(l.Capacity(), 1)
 	}

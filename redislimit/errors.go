@@ -59,7 +59,7 @@ func joinError(parts []ratelimit.Op) error {
 	}
 	err := parts[failed].Err
 	mayHaveCharged := func(op ratelimit.Op) bool {
-		undone := op.Err == nil && op.Verb <= ratelimit.VerbPeek
+		undone := op.Err == nil && op.Verb < ratelimit.VerbCharge
 		return !undone && !errors.Is(op.Err, fault.ErrNotRun)
 	}
 	if errors.Is(err, fault.ErrNotRun) && slices.ContainsFunc(parts, mayHaveCharged) {

@@ -5,7 +5,7 @@
 local call, format, match = redis.call, string.format, string.match
 local min, ceil = math.min, math.ceil
 
-local ALLOW, PEEK, CHARGE, BACKFILL, REFUND, CANCEL, CREDIT, RESET = 0, 1, 2, 3, 4, 5, 6, 7
+local ALLOW, PEEK, INSPECT, CHARGE, BACKFILL, REFUND, CANCEL, CREDIT, RESET = 0, 1, 2, 3, 4, 5, 6, 7, 8
 local MAX_USAGE = 2e12
 
 local now

@@ -77,6 +77,15 @@ var bucketCases = []testCase{
 		w.at(11 * sec)
 		w.EqualValues(20, w.peek(faster).Remaining)
 	}},
+	{claim: "inspecting under another rate changes nothing", run: func(w *world) {
+		c := tokenBucket(1, sec, 100)
+		w.allow(c.N(100))
+		ops := []ratelimit.Op{{Verb: ratelimit.VerbInspect, Claims: []ratelimit.Claim{tokenBucket(50, sec, 150)}}}
+		w.NoError(w.lim.Do(w.Context(), ops))
+		w.EqualValues(50, ops[0].Decisions[0].Remaining)
+		w.at(sec)
+		w.EqualValues(1, w.peek(c).Remaining)
+	}},
 	{claim: "a bucket drains its oldest charges first", run: func(w *world) {
 		c := tokenBucket(1, sec, 10)
 		first, second := w.allow(c.N(4)), w.allow(c.N(4))

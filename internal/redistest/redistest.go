@@ -1,4 +1,4 @@
-// Package redistest starts Redis servers on loopback for tests and benchmarks, and stops them afterwards.
+// Package redistest starts Redis and other servers on loopback for tests and benchmarks, and stops them afterwards.
 package redistest
 
 import (
@@ -122,16 +122,17 @@ func (s *Server) Start() {
 	s.t.Helper()
 	s.cmd = exec.Command("redis-server", append([]string{s.config}, s.flags...)...)
 	require.NoError(s.t, s.cmd.Start())
-	AwaitListener(s.t, s.Addr)
+	require.True(s.t, listens(s.Addr), "redis-server does not listen on %s", s.Addr)
 }
 
-// AwaitListener waits until addr accepts connections.
-func AwaitListener(t TB, addr string) {
-	t.Helper()
-	require.Eventually(t, func() bool {
-		conn, err := net.Dial("tcp", addr)
-		return err == nil && conn.Close() == nil
-	}, Patience, 5*time.Millisecond, "nothing listens on %s", addr)
+// listens waits until addr accepts connections.
+func listens(addr string) bool {
+	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+		if conn, err := net.Dial("tcp", addr); err == nil {
+			return conn.Close() == nil
+		}
+	}
+	return false
 }
 
 // Kill ends the server as kill -9 does.

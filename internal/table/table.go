@@ -106,8 +106,5 @@ func (t *Table[V]) Lock(k Key, insert bool, now int64) (*Shard[V], int) {
 
 // Keep returns c without its hold on the memory that its key was cut from.
 func Keep(c ratelimit.Claim) ratelimit.Claim {
-	if kept := c.Limit().For(strings.Clone(c.Key())); kept.Key() == c.Key() {
-		return kept.N(c.Cost())
-	}
-	return c // a shortened key is already a copy
+	return c.Limit().ForStored(strings.Clone(c.Key())).N(c.Cost())
 }

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/ratelimit/ratelimit/fallback"
+	"github.com/ratelimit/ratelimit/internal/daemon/admin"
+)
+
+type serveCmd struct {
+	Policy      string `placeholder:"FILE" help:"The policy. It reloads on change and on SIGHUP. Without it or --envoy-config, a small built-in one is served."`
+	EnvoyConfig string `placeholder:"DIR" help:"Serve Envoy's rate limit protocol from the files of envoyproxy/ratelimit."`
+
+	Redis        string        `group:"Redis" placeholder:"URL" help:"redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://. Without it, limits are kept in memory."`
+	RedisPrefix  string        `group:"Redis" default:"rl:" help:"Starts every key."`
+	RedisTimeout time.Duration `group:"Redis" help:"How long a call waits for Redis: 100ms, or 15ms with --envoy-config."`
+	Fallback     fallback.Mode `group:"Redis" default:"local_share" help:"When Redis is down: local_share, allow_all or deny_all."`
+	Instances    int           `group:"Redis" default:"1" help:"The number of replicas to assume when starting with Redis down."`
+
+	Listen         string    `group:"Decisions" default:"127.0.0.1:8080" help:"Address of the JSON API and forward auth."`
+	GRPCListen     string    `group:"Decisions" name:"grpc-listen" default:"127.0.0.1:8081" help:"Address of Envoy's gRPC service, with --envoy-config."`
+	TrustedProxies []network `group:"Decisions" default:"127.0.0.0/8,::1" help:"Addresses and CIDR ranges that may use forward auth."`
+	Token          string    `group:"Decisions" help:"Bearer token that the JSON API and gRPC then require."`
+	TLSCert        string    `group:"Decisions" name:"tls-cert" placeholder:"FILE" and:"tls" help:"Certificate for TLS on --listen."`
+	TLSKey         string    `group:"Decisions" name:"tls-key" placeholder:"FILE" and:"tls" help:"Its key."`
+
+	GRPCTLSCert          string        `group:"Decisions" name:"grpc-tls-cert" placeholder:"FILE" and:"grpc-tls" help:"Certificate for TLS on --grpc-listen."`
+	GRPCTLSKey           string        `group:"Decisions" name:"grpc-tls-key" placeholder:"FILE" and:"grpc-tls" help:"Its key."`
+	GRPCClientCA         string        `group:"Decisions" name:"grpc-client-ca" placeholder:"FILE" help:"Require gRPC clients to have a certificate from this authority."`
+	GRPCMaxConnectionAge time.Duration `group:"Decisions" name:"grpc-max-connection-age" default:"24h" help:"Make clients reconnect after this long, so that they find new replicas."`
+
+	AdminListen string `group:"Admin" default:"127.0.0.1:8090" help:"Address of the page, metrics and key resets."`
+	AdminToken  string `group:"Admin" help:"Bearer token for it. Required off loopback."`
+
+	LogLevel  slog.Level `default:"info" help:"debug, info, warn or error."`
+	LogFormat string     `default:"text" enum:"text,json" help:"text or json."`
+}
+
+// Validate is called by kong.
+func (c *serveCmd) Validate() error {
+	host, _, err := net.SplitHostPort(c.AdminListen)
+	switch {
+	case err != nil:
+		return fmt.Errorf("--admin-listen: %w", err)
+	case c.AdminToken == "" && !admin.IsLoopback(host):
+		return errors.New("--admin-listen is not on loopback, so --admin-token is required")
+	case c.GRPCClientCA != "" && c.GRPCTLSCert == "":
+		return errors.New("--grpc-client-ca needs --grpc-tls-cert")
+	case c.RedisTimeout < 0 || c.Instances < 1:
+		return errors.New("--redis-timeout and --instances must be positive")
+	}
+	return nil
+}
+
+// network is a CIDR range, or one address.
+type network netip.Prefix
+
+func (n *network) UnmarshalText(text []byte) error {
+	prefix, err := netip.ParsePrefix(strings.TrimSpace(string(text)))
+	if addr, addrErr := netip.ParseAddr(strings.TrimSpace(string(text))); addrErr == nil {
+		prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
+	}
+	*n = network(prefix)
+	return err
+}
+
+func (c *serveCmd) trustedProxies() (prefixes []netip.Prefix) {
+	for _, n := range c.TrustedProxies {
+		prefixes = append(prefixes, netip.Prefix(n))
+	}
+	return prefixes
+}
+
+func (c *serveCmd) logger() *slog.Logger {
+	opts := &slog.HandlerOptions{Level: c.LogLevel}
+	if c.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(os.Stderr, opts))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, opts))
+}
+
+// loadTLS returns nil if there is no certificate.
+func loadTLS(certFile, keyFile, clientCAFile string) (*tls.Config, error) {
+	if certFile == "" {
+		return nil, nil
+	}
+	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
+	if err != nil {
+		return nil, fmt.Errorf("loading %s and %s: %w", certFile, keyFile, err)
+	}
+	config := &tls.Config{Certificates: []tls.Certificate{cert}}
+	if clientCAFile != "" {
+		pem, err := os.ReadFile(clientCAFile)
+		if err != nil {
+			return nil, err
+		}
+		if config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool(); !config.ClientCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s holds no certificate", clientCAFile)
+		}
+	}
+	return config, nil
+}

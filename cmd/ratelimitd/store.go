@@ -1,0 +1,65 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/fallback"
+	"github.com/ratelimit/ratelimit/redislimit"
+)
+
+// envoyTimeout leaves time to answer from the fallback within the 20 ms that Envoy waits.
+const envoyTimeout = 15 * time.Millisecond
+
+// errRedisURL stands in for go-redis's errors, which can quote the password.
+var errRedisURL = errors.New("--redis is not a URL such as redis://[user:password@]host:6379[/db], " +
+	"redis+cluster://host:6379?addr=host2:6379 or redis+sentinel://host:26379?master_name=NAME, " +
+	"with only go-redis's options and the password percent-encoded")
+
+func (c *serveCmd) sharedStore(client redis.UniversalClient, log *slog.Logger) *fallback.Store {
+	redis.SetLogger(redisLogger{log})
+	timeout := c.RedisTimeout
+	if c.EnvoyConfig != "" {
+		timeout = cmp.Or(timeout, envoyTimeout)
+	}
+	primary := redislimit.New(client, &redislimit.Options{Prefix: c.RedisPrefix, Timeout: timeout})
+	return fallback.New(primary, &fallback.Options{Mode: c.Fallback, Instances: c.Instances, Logger: log})
+}
+
+func newRedisClient(url string) (redis.UniversalClient, error) {
+	scheme, rest, _ := strings.Cut(url, "://")
+	scheme, topology, _ := strings.Cut(strings.ToLower(scheme), "+")
+	switch url = scheme + "://" + rest; {
+	case strings.Contains(url, "#"): // part of a password, which would be taken for the host
+	case topology == "":
+		if opts, err := redis.ParseURL(url); err == nil {
+			return redis.NewClient(opts), nil
+		}
+	case topology == "cluster":
+		if opts, err := redis.ParseClusterURL(url); err == nil {
+			return redis.NewClusterClient(opts), nil
+		}
+	case topology == "sentinel":
+		if opts, err := redis.ParseFailoverURL(url); err == nil && opts.MasterName != "" {
+			if opts.Password == "" { // one password usually serves both
+				opts.Username, opts.Password = opts.SentinelUsername, opts.SentinelPassword
+			}
+			return redis.NewFailoverClient(opts), nil
+		}
+	}
+	return nil, errRedisURL
+}
+
+// redisLogger demotes go-redis's line for each failed dial. The fallback reports an outage once.
+type redisLogger struct{ log *slog.Logger }
+
+func (l redisLogger) Printf(ctx context.Context, format string, args ...any) {
+	l.log.DebugContext(ctx, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,139 @@
+package admin
+
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/daemon/api"
+	"github.com/ratelimit/ratelimit/internal/daemon/policy"
+	"github.com/ratelimit/ratelimit/internal/daemon/web"
+	"github.com/ratelimit/ratelimit/internal/gate"
+)
+
+// target names usage in one of three ways: a limit and a key, a request's attributes
+// (with or without a limit), or the id of a listed denial.
+type target struct {
+	Limit      string            `json:"limit"`
+	Key        *string           `json:"key"`
+	Attributes map[string]string `json:"attributes"`
+	ID         int64             `json:"id"`
+}
+
+type usage struct {
+	api.Figures `json:",inline"`
+	Key         string `json:"key"`
+	Capacity    int64  `json:"capacity"`
+	Degraded    bool   `json:"degraded"`
+}
+
+func (s *server) lookup(w http.ResponseWriter, r *http.Request) error {
+	claims, err := s.readTarget(w, r)
+	if err != nil {
+		return err
+	}
+	return s.describe(w, r, claims)
+}
+
+func (s *server) reset(w http.ResponseWriter, r *http.Request) error {
+	claims, err := s.readTarget(w, r)
+	if err != nil {
+		return err
+	}
+	for _, c := range claims {
+		variants := []*ratelimit.Limit{c.Limit()}
+		if rule := s.Policy.Rules().Rule(c.Limit().Name()); rule != nil {
+			variants = append(variants, rule.Variants()...)
+		}
+		for _, l := range variants {
+			if err := s.Limiter.Reset(r.Context(), l.ForStored(c.Key())); err != nil {
+				return err
+			}
+			s.Denials.forget(l.ForStored(c.Key()))
+		}
+		s.Log.Info("reset a key", "limit", c.Limit().Name(), "peer", r.RemoteAddr) // a key may be a secret
+	}
+	return s.describe(w, r, claims)
+}
+
+func (s *server) describe(w http.ResponseWriter, r *http.Request, claims []ratelimit.Claim) error {
+	var usages []usage
+	for _, c := range claims {
+		ops := []ratelimit.Op{{Verb: ratelimit.VerbInspect, Claims: []ratelimit.Claim{c}}}
+		if err := s.Limiter.Do(r.Context(), ops); err != nil {
+			return err
+		}
+		d := ops[0].Decisions[0]
+		usages = append(usages, usage{api.FiguresOf(&gate.Entry{Decision: d}), c.Key(), c.Limit().Capacity(), d.Degraded})
+	}
+	web.Write(w, http.StatusOK, map[string][]usage{"limits": usages})
+	return nil
+}
+
+func (s *server) readTarget(w http.ResponseWriter, r *http.Request) ([]ratelimit.Claim, error) {
+	var t target
+	if err := web.Read(w, r, &t); err != nil {
+		return nil, err
+	}
+	if t.Attributes != nil {
+		return s.byAttributes(t)
+	}
+	if t.ID == 0 && (t.Limit == "" || t.Key == nil) {
+		return nil, web.Errorf(http.StatusBadRequest, `give "limit" and "key", or "attributes"`)
+	}
+	// A recent denial knows which override applied, which a key alone may not tell.
+	for _, d := range s.Denials.all() {
+		if d.id == t.ID || t.Key != nil && d.claim.Limit().Name() == t.Limit && d.claim.Key() == *t.Key {
+			return []ratelimit.Claim{d.claim}, nil
+		}
+	}
+	if t.Key == nil {
+		return nil, web.Errorf(http.StatusNotFound, "that denial is no longer listed")
+	}
+	return s.byKey(t.Limit, *t.Key)
+}
+
+func (s *server) byAttributes(t target) (claims []ratelimit.Claim, _ error) {
+	attributes, err := api.ReadAttributes(t.Attributes)
+	if err != nil {
+		return nil, err
+	}
+	if rule := s.Policy.Rules().Rule(t.Limit); rule != nil {
+		return []ratelimit.Claim{claimOf(rule, attributes)}, nil
+	} else if t.Limit != "" {
+		return nil, web.Errorf(http.StatusNotFound, "the policy has no limit named %q", t.Limit)
+	}
+	// Limits that these attributes do not key, such as a global one, are not this caller's to reset.
+	for _, e := range s.Policy.Rules().Claims(nil, attributes, 1) {
+		if e.Claim.Key() != "" {
+			claims = append(claims, e.Claim)
+		}
+	}
+	if len(claims) == 0 {
+		return nil, web.Errorf(http.StatusNotFound, "no limit matches those attributes and is keyed by them")
+	}
+	return claims, nil
+}
+
+func claimOf(rule *policy.Rule, a policy.Attributes) ratelimit.Claim {
+	return cmp.Or(rule.LimitFor(a), rule.Limit).For(rule.KeyOf(a))
+}
+
+func (s *server) byKey(name, key string) ([]ratelimit.Claim, error) {
+	if rule := s.Policy.Rules().Rule(name); rule != nil {
+		if len(rule.Key) != 1 || key == "" {
+			return []ratelimit.Claim{rule.Limit.For(key)}, nil
+		}
+		attributes := policy.Attributes{} // so that an IPv6 address finds its /64
+		attributes.Set(rule.Key[0], key)
+		return []ratelimit.Claim{claimOf(rule, attributes)}, nil
+	}
+	if s.Envoy != nil {
+		for _, rule := range s.Envoy.Rules().Rules {
+			if rule.Limit.Name() == name {
+				return []ratelimit.Claim{rule.Limit.For(key)}, nil
+			}
+		}
+	}
+	return nil, web.Errorf(http.StatusNotFound, "no limit is named %q", name)
+}

@@ -1,0 +1,55 @@
+// Package api serves the decision API and forward auth. openapi.yaml describes them.
+package api
+
+import (
+	_ "embed"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/netip"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/clientip"
+	"github.com/ratelimit/ratelimit/internal/daemon/policy"
+	"github.com/ratelimit/ratelimit/internal/daemon/web"
+)
+
+//go:embed openapi.yaml
+var openAPI string
+
+// Options is what the API serves from.
+type Options struct {
+	Limiter *ratelimit.Limiter
+	Policy  func() *policy.Policy
+	// Token, if set, guards the JSON API. Forward auth is guarded by TrustedProxies
+	// instead, since its Authorization header is the client's.
+	Token          string
+	TrustedProxies []netip.Prefix
+}
+
+type server struct {
+	Options
+	proxies *clientip.Resolver
+	replica uint32 // tells this replica's receipts from others'
+}
+
+// New returns the API's routes.
+func New(opts Options) *http.ServeMux {
+	s := &server{Options: opts, proxies: clientip.NewResolver(opts.TrustedProxies), replica: rand.Uint32()}
+	mux := http.NewServeMux()
+	for path, handler := range map[string]web.Handler{
+		"/v1/allow":  s.decide(ratelimit.VerbAllow),
+		"/v1/peek":   s.decide(ratelimit.VerbPeek),
+		"/v1/charge": s.decide(ratelimit.VerbCharge),
+		"/v1/refund": s.refund,
+	} {
+		mux.Handle("POST "+path, web.Guard(opts.Token, handler))
+	}
+	mux.Handle("/v1/auth", s.auth(http.StatusTooManyRequests, http.StatusForbidden))
+	// nginx turns every denial but 401 and 403 into an error.
+	mux.Handle("/v1/auth/nginx", s.auth(http.StatusForbidden, http.StatusMisdirectedRequest))
+	for path, body := range map[string]string{"/healthz": "ok\n", "/readyz": "ok\n", "/openapi.yaml": openAPI} {
+		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) })
+	}
+	return mux
+}
