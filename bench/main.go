@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -31,6 +32,9 @@ type row struct {
 func main() {
 	flag.Parse()
 	log.SetFlags(0)
+	if addr := os.Getenv(idleEnv); addr != "" {
+		log.Fatal(serveIdle(addr))
+	}
 	if *profile != "" {
 		file, err := os.Create(*profile)
 		if err == nil {
@@ -42,8 +46,8 @@ func main() {
 		defer pprof.StopCPUProfile()
 	}
 	fmt.Printf("%s, %d cores; medians of %d turns of %v\n", runtime.Version(), runtime.NumCPU(), *rounds, *turnTime)
-	for _, r := range slices.Concat(redisRows(), memoryRows(), sizeRows(), leaseRows(), middlewareRows()) {
-		if regexp.MustCompile(*only).MatchString(r.id) {
+	for _, r := range slices.Concat(redisRows(), memoryRows(), sizeRows(), leaseRows(), middlewareRows(), serviceRows(), enduranceRows()) {
+		if regexp.MustCompile(*only).MatchString(r.id) && (*only != "" || !strings.HasPrefix(r.id, "long-")) {
 			fmt.Printf("\n## %s: %s\n", r.id, r.title)
 			s := new(session)
 			r.run(s)

@@ -123,7 +123,7 @@ func TestMatching(t *testing.T) {
 func TestHits(t *testing.T) {
 	s := newService(t, sample)
 	s.expect("OK: OK 0/2", hits("user=a", 2, false))
-	s.expect("OK: OK 0/2, OK 0/0", hits("user=a", 0, false), hits("user=banned", 0, false))
+	s.expect("OVER: OK 0/2, OVER 0/0", hits("user=a", 0, false), hits("user=banned", 0, false))
 	s.expect("OVER: OVER 0/2, OK 1/2", hits("user=a", 3, false), of("user=b"))
 	s.expect("OVER: OVER 0/2", hits("user=a", 0, false))
 	s.expect("OK: OK 1/2, OK 2/2", hits("user=a", 4, true), hits("user=b", math.MaxUint64, true))

@@ -34,10 +34,7 @@ type hit struct {
 
 func (h *hit) counts() bool { return h.rule != nil && h.rule.Limit != nil }
 
-// over is false for a check of nothing against a limit of nothing, which is at the limit and not past it.
-func (h *hit) over() bool {
-	return h.counts() && !h.Decision.Allowed && !h.rule.Shadow && (h.Claim.Cost() > 0 || h.rule.Limit.Count() > 0)
-}
+func (h *hit) over() bool { return h.counts() && !h.Decision.Allowed && !h.rule.Shadow }
 
 // ShouldRateLimit implements the protocol's one method.
 func (s *Service) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {

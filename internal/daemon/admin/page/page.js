@@ -103,7 +103,7 @@ function fillDenied(row, { id, key, limit, count, last }) {
   $(".key", row).textContent = keyText(key);
   $(".limit", row).textContent = limit + (shadow ? " (shadow)" : "");
   $(".count", row).textContent = `${number(count)} ${shadow ? "would be denied" : "denied"}`;
-  $(".last", row).textContent = `last ${ago(last)}`;
+  $(".last", row).textContent = `latest: ${ago(last)}`;
   $("button", row).setAttribute("aria-label", `Look up ${keyText(key)} under ${limit}`);
   $("button", row).onclick = () => act("v1/lookup", { id });
 }
@@ -122,7 +122,7 @@ function showHint() {
   const limit = histories.get($("#lookup-limit").value);
   $("#key-hint").textContent = !limit ? ""
     : limit.name.startsWith("envoy/") ? "The key is the descriptor, as key=value|key=value."
-    : limit.key.length ? `The key is ${limit.key.join("|")}.` : "This limit has one quota for everyone: leave the key empty.";
+    : limit.key.length ? `Its key is made of the attributes: ${limit.key.join("|")}` : "This limit has one quota for everyone: leave the key empty.";
 }
 
 async function act(path, target) {
@@ -130,7 +130,8 @@ async function act(path, target) {
   try {
     const [usage] = (await call(path, target)).limits;
     const wasReset = path === "v1/reset";
-    const state = usage.allowed ? "Not blocked" : usage.retry_after_ms ? `Blocked for ${duration(usage.retry_after_ms)} more` : "Blocked by its rule";
+    const blocked = histories.get(usage.name)?.shadow ? "Would be blocked" : "Blocked";
+    const state = usage.allowed ? "Not blocked" : usage.retry_after_ms ? `${blocked} for ${duration(usage.retry_after_ms)} more` : `${blocked} outright`;
     shown = target;
     $("#result-key").textContent = keyText(usage.key);
     $("#result-text").textContent = `${wasReset ? "Reset. " : ""}${state} under ${usage.name}: ${number(usage.remaining)} of ${number(usage.capacity)} left.`
