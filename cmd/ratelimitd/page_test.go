@@ -134,9 +134,9 @@ func TestAnOperatorFindsABlockedKeyAndResetsIt(t *testing.T) {
 	assert.Equal(t, 200, r.allow(t, "alice").status)
 
 	redis.Kill()
-	require.NoError(t, os.WriteFile(file, []byte("limits: [{nmae: a}]"), 0o600))
+	require.NoError(t, os.WriteFile(file, []byte("limits: [{title: a}]"), 0o600))
 	b.sees("Unavailable")
-	b.sees("nmae: unknown field")
+	b.sees("title: unknown field")
 	b.look("trouble", "dark", 1060)
 	assert.True(t, b.holds(`performance.getEntriesByType("resource").every((e) => e.name.startsWith(location.origin))`))
 }

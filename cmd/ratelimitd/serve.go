@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -34,6 +35,7 @@ const (
 	drainTimeout = api.MaxHold + 5*time.Second
 	// grpcDrainTimeout is short because calls are, and a health watch never ends.
 	grpcDrainTimeout = 2 * time.Second
+	heapFloor        = 32 << 20
 	maxHeaderBytes   = 64 << 10
 )
 
@@ -60,6 +62,8 @@ func (c *serveCmd) Run() (err error) {
 		defer client.Close()
 		parts.Fallback = c.sharedStore(client, s.log)
 		store = parts.Fallback
+		// With usage in Redis the heap is so small that the collector would run dozens of times a second.
+		defer runtime.KeepAlive(make([]byte, heapFloor))
 	}
 	defer store.Close()
 	parts.Metrics = promlimit.New(store)

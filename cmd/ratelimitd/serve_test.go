@@ -155,7 +155,7 @@ func TestReloadingUnderLoad(t *testing.T) {
 		r.await(t, "/v1/policy", "count: "+count)
 		assert.Equal(t, 2, admitted(), "usage is kept")
 	}
-	for text, problem := range map[string]string{"": "the file is empty", "limits: [{nmae: a}]": "nmae: unknown field"} {
+	for text, problem := range map[string]string{"": "the file is empty", "limits: [{title: a}]": "title: unknown field"} {
 		publish(text)
 		r.await(t, "/v1/policy", problem)
 		r.await(t, "/metrics", `ratelimit_reload_failed{kind="policy"} 1`)

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/local"
+	"github.com/ratelimit/ratelimit/promlimit"
 )
 
 func TestTheMostDeniedKeySurvivesAFloodInBoundedMemory(t *testing.T) {
@@ -30,4 +32,20 @@ func TestTheMostDeniedKeySurvivesAFloodInBoundedMemory(t *testing.T) {
 		time.Sleep(deniedFor + time.Second)
 		assert.Empty(t, denials.all())
 	})
+}
+
+// BenchmarkFigures times what the page's figures add to a call, at worst: when every call is denied, on a new key.
+func BenchmarkFigures(b *testing.B) {
+	keys := make([]string, 100_000)
+	for i := range keys {
+		keys[i] = strconv.Itoa(i)
+	}
+	blocked := ratelimit.MustLimit(ratelimit.Spec{Name: "a", Period: time.Second})
+	for name, store := range map[string]ratelimit.Store{"without": local.New(nil), "with": NewDenials(promlimit.New(local.New(nil)))} {
+		b.Run(name, func(b *testing.B) {
+			for i, lim := 0, ratelimit.New(store); b.Loop(); i++ {
+				_, _ = lim.Allow(context.Background(), blocked.For(keys[i%len(keys)]))
+			}
+		})
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
 	"testing"
 	"time"
 
@@ -22,7 +23,7 @@ func FuzzReceipts(f *testing.F) {
 	seed, _ := base64.RawURLEncoding.DecodeString(s.newReceipt([]gate.Entry{{Decision: ratelimit.Decision{Limit: limit, Receipt: ratelimit.Receipt{Key: "k", Cost: 1, Level: 1}}}}))
 	f.Add(seed[:len(seed)-crc32.Size])
 	f.Fuzz(func(t *testing.T, b []byte) {
-		charges, _, err := s.readReceipt(base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(b[:len(b):len(b)], crc32.ChecksumIEEE(b))), p)
+		charges, _, err := s.readReceipt(base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(slices.Clip(b), crc32.ChecksumIEEE(b))), p)
 		if err == nil {
 			d, err := gate.Apply(t.Context(), ratelimit.New(local.New(nil)), ratelimit.VerbRefund, charges)
 			require.NoError(t, err)

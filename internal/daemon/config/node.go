@@ -32,7 +32,7 @@ type Node struct {
 }
 
 type document struct {
-	name  string
+	File
 	nodes int
 	err   error
 }
@@ -41,7 +41,7 @@ var syntaxError = regexp.MustCompile(`(?s)^yaml: (?:unmarshal errors:\s*)?line (
 
 // Parse returns the top of a file.
 func Parse(file File) Node {
-	root := Node{doc: &document{name: file.Name}, line: 1}
+	root := Node{doc: &document{File: file}, line: 1}
 	for decoder := yaml.NewDecoder(strings.NewReader(file.Text)); root.Err() == nil; {
 		var doc yaml.Node
 		switch err := decoder.Decode(&doc); {
@@ -70,7 +70,7 @@ func (n Node) Fail(format string, args ...any) {
 	if n.field != "" {
 		format, args = "%s: "+format, append([]any{n.field}, args...)
 	}
-	n.doc.err = cmp.Or(n.doc.err, fmt.Errorf("%s:%d: %s", n.doc.name, n.line, fmt.Sprintf(format, args...)))
+	n.doc.err = cmp.Or(n.doc.err, fmt.Errorf("%s:%d: %s", n.doc.Name, n.line, fmt.Sprintf(format, args...)))
 }
 
 func (n Node) failWith(err error) {
@@ -79,7 +79,14 @@ func (n Node) failWith(err error) {
 		n.line, _ = strconv.Atoi(found[1])
 		problem = found[2]
 	}
-	n.Fail("%s", problem)
+	// These two causes cannot be seen in an editor.
+	if lines := strings.Split(n.doc.Text, "\n"); n.line >= 1 && n.line <= len(lines) {
+		near := strings.Join(lines[max(n.line-2, 0):min(n.line+1, len(lines))], "\n")
+		if strings.Contains(near, "\t") || strings.Contains(near, "\u00a0") {
+			problem += " (there is a tab or a no-break space near here; YAML needs plain spaces)"
+		}
+	}
+	n.Fail("%s", strings.TrimPrefix(problem, "yaml: "))
 }
 
 func (n Node) child(field string, y *yaml.Node) Node {

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -111,7 +112,7 @@ func TestMistakesNameFileLineAndField(t *testing.T) {
 		{", count: 1000", "", "p.yaml:8: count: is required"},
 		{"unlimited: true", "unlimited: true, count: 1", "p.yaml:9: count: cannot be given with unlimited"},
 		{"  - name: login", "---\nlimits:\n  - name: login", "p.yaml:11: a second YAML document"},
-		{"    key: [user]", "\tkey: [user]", "p.yaml:4: found character"},
+		{"    key: [user]", "\tkey: [user]", "p.yaml:4: found character that cannot start any token (there is a tab"},
 		{sample, "# nothing\n", "p.yaml:1: the file is empty"},
 		{sample, "limits:\n", "p.yaml:1: limits: is required"},
 	} {
@@ -151,8 +152,8 @@ func TestTheIndexFindsWhatAScanWould(t *testing.T) {
 		require.NoError(t, err)
 		for range 100 {
 			x, y, ip, want := word("ab"), word("ab"), addr(), 999
-			for i := len(scans) - 1; i >= 0; i-- {
-				if scans[i](x, y, ip) {
+			for i, scan := range slices.Backward(scans) {
+				if scan(x, y, ip) {
 					want = i + 1
 				}
 			}
