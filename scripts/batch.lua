@@ -34,8 +34,7 @@ end
 local values, states, absent = call('MGET', unpack(KEYS)), {byte(ARGV[3], 1, -1)}, {}
 for k = 1, #KEYS do
   local ask, value = asks[states[k]], values[k]
-  local s = {ask = ask, units = 0, part = 0, changed = false}
-  ask.algorithm.advance(s, ask, value, KEYS[k])
+  local s = ask.algorithm.advance(ask, value, KEYS[k])
   if ask.verb == INSPECT then s.changed, s.onlooker = false, true end
   states[k] = s
   if not value then

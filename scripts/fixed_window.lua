@@ -1,11 +1,12 @@
 -- Fixed window. Stored as "units window", where window is floor(time / period).
 algorithms[2] = function()
-  local function advance(s, ask, value)
+  local function advance(ask, value)
+    local s = {ask = ask, units = 0, part = 0, changed = false}
     if not ask.window then
       ask.start = now - now % ask.period
       ask.window = format('%d', ask.start / ask.period)
     end
-    if not value then return end
+    if not value then return s end
     local units, window = match(value, '^(%d+) (%-?%d+)$')
     if not units then
       s.bad = true
@@ -14,6 +15,7 @@ algorithms[2] = function()
     elseif window + 0 > ask.window + 0 then
       s.units, s.changed = units + 0, true
     end
+    return s
   end
 
   local function in_window(ask, at)

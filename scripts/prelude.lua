@@ -21,12 +21,12 @@ end
 
 -- algorithms[n]() builds algorithm n when a batch needs it. Each has these functions
 -- of a key's state s, whose usage is s.units and s.part:
---   advance(s, ask, value, key)
---                           reads the stored value, and drops what has stopped counting.
---                           Sets s.changed if it restamps, and s.bad if it cannot read.
---   add(s, ask, cost, at)   charges cost as of a time that is not after now.
---   refund(s, ask)          gives back up to ask.cost of the charge made at ask.at.
---   save(s, ask)            returns the value to store, and the microseconds it counts for.
+--   advance(ask, value, key)  makes s from the stored value, less what has stopped counting.
+--                             Sets s.changed if it restamps, and s.bad if it cannot read.
+--   add(s, ask, cost, at)     charges cost as of a time that is not after now.
+--   refund(s, ask)            gives back up to ask.cost of the charge made at ask.at.
+--   save(s, ask)              returns the value to store, and the microseconds it counts for.
+-- Each makes s with all its usual fields at once, because growing a table is slow.
 local algorithms = {}
 
 local function credit(s, cost)

@@ -18,19 +18,24 @@ algorithms[3] = function()
     s.ticks[i], s.totals[i] = tick, (total - s.base) % WRAP
   end
 
-  local function entry(s, i)
-    if not s.ticks[i] then keep(s, i, s.head[i + 1] or call('LINDEX', s.key, i)) end
-    return s.ticks[i], s.totals[i]
+  local function read(s, i) keep(s, i, s.head[i + 1] or call('LINDEX', s.key, i == s.stored and '-1' or i)) end
+
+  local function tick_of(s, i)
+    if not s.ticks[i] then read(s, i) end
+    return s.ticks[i]
   end
 
-  local function tick_of(s, i) return (entry(s, i)) end
-  local function total_of(s, i) return select(2, entry(s, i)) end
+  local function total_of(s, i)
+    if not s.ticks[i] then read(s, i) end
+    return s.totals[i]
+  end
 
   -- Returns the first entry from s.first on whose field exceeds bound, or s.last + 1.
   -- It gallops from the oldest entry, where the answer usually is.
   local function after(s, field, bound)
     local low, high, step = s.first, s.last + 1, 1
     if low == high or field(s, s.last) <= bound then return high end
+    if field(s, low) > bound then return low end
     while low < high do
       local i = min(low + step - 1, math.floor((low + high) / 2))
       if field(s, i) > bound then high = i else low, step = i + 1, step * 2 end
@@ -38,19 +43,22 @@ algorithms[3] = function()
     return low
   end
 
-  local function advance(s, ask, _, key)
-    local head = redis.pcall('LRANGE', key, '0', '3')
-    s.key, s.head, s.ticks, s.totals, s.first, s.last, s.origin, s.base = key, head, {}, {}, 1, 0, now, 0
-    if head.err or #head == 1 then s.bad = true end
-    if #head > 1 then
-      s.last = #head > 3 and call('LLEN', s.key) - 1 or #head - 1
-      s.origin, s.base = parse(s, head[1])
-      local tick, total = entry(s, s.last)
-      if now < s.origin + tick then s.origin, s.changed, s.moved = now - tick, true, true end
-      s.first = after(s, tick_of, now - ask.period - s.origin)
-      s.units = total - (s.first > 1 and total_of(s, s.first - 1) or 0)
-    end
-    s.stored, s.rewrite = s.last, s.last + 1
+  local function advance(ask, _, key)
+    local head = redis.pcall('LRANGE', key, '0', '2')
+    local s = {
+      ask = ask, units = 0, part = 0, changed = false, bad = head.err or #head == 1, key = key, head = head,
+      ticks = {0}, totals = {0}, first = 1, last = 0, stored = 0, rewrite = 1, origin = now, base = 0,
+    }
+    if #head < 2 then return s end
+    local last = #head > 2 and call('LLEN', key) - 1 or 1
+    s.last, s.stored, s.rewrite = last, last, last + 1
+    s.origin, s.base = parse(s, head[1])
+    read(s, 1)
+    local newest = tick_of(s, last)
+    if now < s.origin + newest then s.origin, s.changed, s.moved = now - newest, true, true end
+    s.first = after(s, tick_of, now - ask.period - s.origin)
+    s.units = total_of(s, last) - (s.first > 1 and total_of(s, s.first - 1) or 0)
+    return s
   end
 
   -- Skips the entries that no longer count, and returns the total before the rest.
@@ -114,13 +122,14 @@ algorithms[3] = function()
 
   local function save(s, ask)
     local base, lasts = trim(s), wait(s, ask, 0)
-    local header, texts = format('%d %d', s.origin, (s.base + base) % WRAP), {}
+    local texts = {}
+    local header = (s.first >= s.rewrite or s.moved or base > 0 or s.first > 1) and format('%d %d', s.origin, (s.base + base) % WRAP)
     if s.first >= s.rewrite then -- nothing stored is kept
       if s.stored > 0 then call('DEL', s.key) end
       texts[1] = header
     else
       if s.first > 1 or s.rewrite <= s.stored then call('LTRIM', s.key, s.first - 1, s.rewrite - 1) end
-      if s.first > 1 or s.moved or base > 0 then call('LSET', s.key, '0', header) end
+      if header then call('LSET', s.key, '0', header) end
     end
     for i = math.max(s.first, s.rewrite), s.last do
       texts[#texts + 1] = format('%d %d', s.ticks[i], (s.base + s.totals[i]) % WRAP)

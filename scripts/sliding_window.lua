@@ -10,16 +10,16 @@ algorithms[4] = function()
     return (t - rest) / ask.period * ask.slots + math.floor(rest * ask.slots / ask.period)
   end
 
-  local function advance(s, ask, value)
+  local function advance(ask, value)
     ask.slot = ask.slot or slot_of(now, ask)
     local counts, units = {0}, 0
-    s.counts = counts
-    if not value then return end
+    local s = {ask = ask, units = 0, part = 0, changed = false, counts = counts}
+    if not value then return s end
     local slot, rest = match(value, '^(%-?%d+)( %d[%d ]*)$')
-    if not slot then s.bad = true return end
+    if not slot then s.bad = true return s end
     local age = ask.slot - slot
     if age < 0 then s.changed, age = true, 0 end
-    if age >= ask.slots then return end
+    if age >= ask.slots then return s end
     for i = 2, age do counts[i] = 0 end
     for count in gmatch(rest, '%d+') do
       age = age + 1
@@ -28,6 +28,7 @@ algorithms[4] = function()
       counts[age], units = count, units + count
     end
     s.units = units
+    return s
   end
 
   -- Takes what has been credited out of the oldest slots.

@@ -30,14 +30,16 @@ algorithms[0] = function()
     return units, part
   end
 
-  local function advance(s, ask, value)
-    if not value then return end
+  local function advance(ask, value)
+    local s = {ask = ask, units = 0, part = 0, changed = false}
+    if not value then return s end
     local units, part, stamp, rate = match(value, '^(%d+) (%d+) (%-?%d+) (%d+)$')
-    if not units then s.bad = true return end
+    if not units then s.bad = true return s end
     local elapsed, count = now - stamp, ask.count
     if rate ~= ask.count_text then s.changed, count = true, rate + 0 end
     if elapsed < 0 then s.changed, elapsed = true, 0 end
     s.units, s.part = minus(units + 0, part + 0, ask.period, drained(elapsed, count, ask.period))
+    return s
   end
 
   local function add(s, ask, cost, at)
