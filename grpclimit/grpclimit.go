@@ -28,11 +28,13 @@ type Rule func(ctx context.Context, method string) ratelimit.Claim
 
 // ByMethod gives each method one quota, for all callers.
 func ByMethod(limit *ratelimit.Limit) Rule {
+	mustBeSet(limit)
 	return func(_ context.Context, method string) ratelimit.Claim { return limit.For(method) }
 }
 
 // ByPeer gives each IPv4 address or IPv6 /64 a quota on a server.
 func ByPeer(limit *ratelimit.Limit) Rule {
+	mustBeSet(limit)
 	return func(ctx context.Context, _ string) ratelimit.Claim {
 		if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
 			text := p.Addr.String()
@@ -44,11 +46,19 @@ func ByPeer(limit *ratelimit.Limit) Rule {
 
 // ByMetadata gives each value of an incoming metadata key a quota. Calls without it share one.
 func ByMetadata(limit *ratelimit.Limit, key string) Rule {
+	mustBeSet(limit)
 	return func(ctx context.Context, _ string) ratelimit.Claim {
 		if values := metadata.ValueFromIncomingContext(ctx, key); len(values) > 0 {
 			return limit.For(values[0])
 		}
 		return limit.For("")
+	}
+}
+
+// mustBeSet keeps a nil limit from exempting every call.
+func mustBeSet(limit *ratelimit.Limit) {
+	if limit == nil {
+		panic("grpclimit: the limit is nil")
 	}
 }
 

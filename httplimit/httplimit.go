@@ -6,7 +6,9 @@ package httplimit
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -19,6 +21,9 @@ import (
 	"github.com/ratelimit/ratelimit/internal/gate"
 	"github.com/ratelimit/ratelimit/internal/headers"
 )
+
+// statusClientLeft is for access logs, as in nginx. Nobody is there to read it.
+const statusClientLeft = 499
 
 // Rule applies one limit to requests. Set Limit or LimitFor.
 type Rule struct {
@@ -131,11 +136,12 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		}
 	}
 	d, err := gate.Pass(r.Context(), m.lim, entries, m.MaxWait)
-	if d.Unavailable {
-		err = d.Err()
-	}
-	if err != nil {
-		m.OnError(w, r, err)
+	switch {
+	case errors.Is(err, context.Canceled):
+		w.WriteHeader(statusClientLeft)
+		return
+	case err != nil || d.Unavailable:
+		m.OnError(w, r, cmp.Or(err, d.Err()))
 		return
 	}
 	for i := range entries {

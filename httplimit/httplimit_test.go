@@ -282,7 +282,7 @@ func TestALeakyBucketHoldsRequestsBesideOtherLimits(t *testing.T) {
 
 		hangsUp, cancel := context.WithCancel(ctx)
 		time.AfterFunc(50*time.Millisecond, cancel)
-		assert.Equal(t, []string{"503 50ms"}, arrive(h, hangsUp))
+		assert.Equal(t, []string{"499 50ms"}, arrive(h, hangsUp))
 		assert.Equal(t, []string{"200 200ms", "200 450ms", "429 0s"}, arrive(h, ctx, ctx, ctx), "neither the denied nor the departed used anything")
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"path"
 	"strconv"
+	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/clientip"
 )
@@ -24,7 +25,9 @@ func ByIP(trustedProxies ...netip.Prefix) KeyFunc {
 // ByHeader keys by a header's first value. Requests without it share one quota.
 // A client can send any value, so use this after authentication or beside [ByIP].
 func ByHeader(name string) KeyFunc {
-	name = http.CanonicalHeaderKey(name)
+	if name = http.CanonicalHeaderKey(name); name == "Host" { // which net/http moves out of the headers
+		return func(r *http.Request) string { return strings.ToLower(r.Host) }
+	}
 	return func(r *http.Request) string {
 		if values := r.Header[name]; len(values) > 0 {
 			return values[0]

@@ -18,7 +18,7 @@ import (
 func unavailable(cause error, mayHaveRun bool) error {
 	text := strings.TrimPrefix(cause.Error(), "redis: ")
 	err := fmt.Errorf("%w: redis: %s", ratelimit.ErrUnavailable, text)
-	if mentions(text, "NOAUTH", "WRONGPASS", "NOPERM", "invalid password", "ACL failure", "user executing the script") {
+	if mentions(text, "NOAUTH", "WRONGPASS", "NOPERM", "invalid password", "unauthenticated", "ACL failure", "user executing the script") {
 		err = fmt.Errorf("%w: %w", err, fault.ErrRefused)
 	}
 	if !mayHaveRun {
@@ -31,7 +31,7 @@ func timedOut(timeout time.Duration, wasSent bool) error {
 	if wasSent {
 		return unavailable(fmt.Errorf("no reply within %v", timeout), true)
 	}
-	return unavailable(fmt.Errorf("no connection within %v", timeout), false)
+	return unavailable(fmt.Errorf("no connection within %v; the server is down, or the address or TLS setting is wrong", timeout), false)
 }
 
 // isRefusal reports whether Redis answered that it would not run the script, or not
@@ -39,7 +39,7 @@ func timedOut(timeout time.Duration, wasSent bool) error {
 func isRefusal(err error) bool {
 	var reply redis.Error
 	return errors.As(err, &reply) &&
-		mentions(reply.Error(), "NOAUTH", "WRONGPASS", "NOPERM", "READONLY", "OOM ", "LOADING", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
+		mentions(reply.Error(), "NOAUTH", "unauthenticated", "WRONGPASS", "NOPERM", "READONLY", "OOM ", "LOADING", "BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
 }
 
 func mentions(text string, phrases ...string) bool {

@@ -47,12 +47,16 @@ type serveCmd struct {
 
 // Validate is called by kong.
 func (c *serveCmd) Validate() error {
+	// A secret made from a file often ends in a newline.
+	c.Token, c.AdminToken, c.Redis = strings.TrimSpace(c.Token), strings.TrimSpace(c.AdminToken), strings.TrimSpace(c.Redis)
 	host, _, err := net.SplitHostPort(c.AdminListen)
 	switch {
 	case err != nil:
 		return fmt.Errorf("--admin-listen: %w", err)
 	case c.AdminToken == "" && !admin.IsLoopback(host):
 		return errors.New("--admin-listen is not on loopback, so --admin-token is required")
+	case c.GRPCTLSCert != "" && c.EnvoyConfig == "":
+		return errors.New("--grpc-tls-cert needs --envoy-config")
 	case c.GRPCClientCA != "" && c.GRPCTLSCert == "":
 		return errors.New("--grpc-client-ca needs --grpc-tls-cert")
 	case c.RedisTimeout < 0 || c.Instances < 1:

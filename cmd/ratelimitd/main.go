@@ -5,6 +5,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
+	"regexp"
 	"runtime/debug"
 
 	"github.com/alecthomas/kong"
@@ -20,7 +22,11 @@ func main() {
 		Check   checkCmd   `cmd:"" help:"Check policy files, and Envoy's files or directories."`
 		Version versionCmd `cmd:"" help:"Print the version."`
 	}
-	ctx := kong.Parse(&cli, kong.Name("ratelimitd"), kong.Description("A rate limiter whose replicas share quotas through Redis."), kong.DefaultEnvars("RATELIMITD"))
+	parser := kong.Must(&cli, kong.Name("ratelimitd"), kong.Description("A rate limiter whose replicas share quotas through Redis."), kong.DefaultEnvars("RATELIMITD"))
+	ctx, err := parser.Parse(os.Args[1:])
+	if err != nil { // which may quote a URL given in the wrong place
+		parser.Fatalf("%s", regexp.MustCompile(`://\S*`).ReplaceAllString(err.Error(), "://..."))
+	}
 	ctx.FatalIfErrorf(ctx.Run())
 }
 
@@ -45,7 +51,7 @@ func (c *checkCmd) Run() error {
 			} else {
 				fmt.Println(file.Name + ": ok")
 				for _, rule := range p.Rules {
-					fmt.Println(" ", rule.Limit)
+					fmt.Printf("  %v, key %v, shadow %t\n", rule.Limit, rule.Key, rule.Shadow)
 				}
 			}
 		}

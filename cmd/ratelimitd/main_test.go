@@ -130,6 +130,7 @@ func TestMistakesStopTheProgramAndShowNoPassword(t *testing.T) {
 		{"bad.yaml:3: cuont", "check", good, bad},
 		{"bad.yaml:3: cuont", "serve", "--policy", bad},
 		{"no such file", "serve", "--policy", bad + "x"},
+		{"unexpected argument", "serve", "redis://:s3cret@127.0.0.1"},
 		{"--admin-token", "serve", "--admin-listen", ":0"},
 		{"--redis is not", "serve", "--redis", "redis://:s3cret%@127.0.0.1"},
 		{"--redis is not", "serve", "--redis", "redis://127.0.0.1:12/s3cret@127.0.0.1"},

@@ -64,6 +64,9 @@ func (c *serveCmd) Run() (err error) {
 		store = parts.Fallback
 		// With usage in Redis the heap is so small that the collector would run dozens of times a second.
 		defer runtime.KeepAlive(make([]byte, heapFloor))
+		s.log.Info("limits are shared through Redis", "fallback", c.Fallback)
+	} else {
+		s.log.Warn("no --redis was given, so limits are kept in this process and not shared")
 	}
 	defer store.Close()
 	parts.Metrics = promlimit.New(store)
@@ -81,7 +84,7 @@ func (c *serveCmd) start(s *service, parts admin.Options) (err error) {
 	if parts.Policy, err = watch(s, "policy", c.readPolicy, policy.Parse); err != nil {
 		return err
 	}
-	mux := api.New(api.Options{Limiter: parts.Limiter, Policy: parts.Policy.Rules, Token: c.Token, TrustedProxies: c.trustedProxies()})
+	mux := api.New(api.Options{Limiter: parts.Limiter, Policy: parts.Policy.Rules, Token: c.Token, TrustedProxies: c.trustedProxies(), Log: s.log})
 	if c.EnvoyConfig != "" {
 		if parts.Envoy, err = watch(s, "envoy", func() ([]config.File, error) { return config.Read(c.EnvoyConfig) }, envoy.Parse); err != nil {
 			return err

@@ -153,6 +153,7 @@ func TestReloadingUnderLoad(t *testing.T) {
 	for _, count := range []string{"3", "5"} {
 		publish(withCount(count))
 		r.await(t, "/v1/policy", "count: "+count)
+		assert.Contains(t, fetch(t, r.admin+"/v1/lookup", `{"limit":"api","key":"alice"}`).body, `"count":`+count)
 		assert.Equal(t, 2, admitted(), "usage is kept")
 	}
 	for text, problem := range map[string]string{"": "the file is empty", "limits: [{title: a}]": "title: unknown field"} {
@@ -167,6 +168,12 @@ func TestReloadingUnderLoad(t *testing.T) {
 	require.NoError(t, r.Process.Process.Signal(syscall.SIGHUP))
 	require.Eventually(t, func() bool { return strings.Count(r.Output(), "msg=reloaded") == 4 }, redistest.Patience, 20*time.Millisecond)
 	assert.Equal(t, 2, strings.Count(r.Output(), "reload failed"))
+}
+
+func TestARefusedProxyIsLogged(t *testing.T) {
+	r := serve(t, "--trusted-proxies", "10.0.0.0/8, 192.0.2.1")
+	assert.Equal(t, map[int]int{421: 9}, tally(9, func(int) int { return fetch(t, r.addr+"/v1/auth/nginx", "").status }))
+	assert.Equal(t, 1, strings.Count(r.Output(), "--trusted-proxies"))
 }
 
 func TestSIGTERMLetsAHeldRequestFinish(t *testing.T) {
@@ -188,7 +195,11 @@ func TestAdminLooksUpAndResetsButNotForOtherSites(t *testing.T) {
 	assert.Equal(t, 403, fetch(t, r.admin+"/v1/reset", alice, "Origin", "https://elsewhere.example").status)
 	assert.Equal(t, 403, fetch(t, r.admin+"/v1/reset", alice, "Host", "rebound.example").status)
 	assert.Equal(t, 404, fetch(t, r.admin+"/v1/reset", `{"limit":"nope","key":""}`).status)
-	assert.Equal(t, 400, fetch(t, r.admin+"/v1/reset", `{"limit":"all"}`).status)
+	for _, unclear := range []string{
+		`{"limit":"all"}`, `{"limit":"all","key":"bob"}`, `{"limit":"api","attributes":{"usr":"alice"}}`, `{"limit":"api","key":"alice","attributes":{"plan":"pro"}}`,
+	} {
+		assert.Equal(t, 400, fetch(t, r.admin+"/v1/reset", unclear).status, unclear)
+	}
 	assert.Contains(t, fetch(t, r.admin+"/v1/lookup", alice).body, `"remaining":1,`)
 	assert.Contains(t, fetch(t, r.admin+"/v1/reset", alice).body, `"remaining":2,`)
 	assert.Contains(t, fetch(t, r.admin+"/v1/lookup", pro).body, `"period_ms":86400000,"remaining":2,`)

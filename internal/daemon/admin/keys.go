@@ -3,9 +3,13 @@ package admin
 import (
 	"cmp"
 	"net/http"
+	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/daemon/api"
+	"github.com/ratelimit/ratelimit/internal/daemon/config"
 	"github.com/ratelimit/ratelimit/internal/daemon/policy"
 	"github.com/ratelimit/ratelimit/internal/daemon/web"
 	"github.com/ratelimit/ratelimit/internal/gate"
@@ -75,22 +79,25 @@ func (s *server) readTarget(w http.ResponseWriter, r *http.Request) ([]ratelimit
 	if err := web.Read(w, r, &t); err != nil {
 		return nil, err
 	}
-	if t.Attributes != nil {
+	switch {
+	case t.Attributes != nil && t.Key == nil && t.ID == 0:
 		return s.byAttributes(t)
-	}
-	if t.ID == 0 && (t.Limit == "" || t.Key == nil) {
-		return nil, web.Errorf(http.StatusBadRequest, `give "limit" and "key", or "attributes"`)
+	case t.Attributes != nil || t.ID == 0 && (t.Limit == "" || t.Key == nil):
+		return nil, web.Errorf(http.StatusBadRequest, `give either "limit" and "key", or "attributes" with the key's among them`)
 	}
 	// A recent denial knows which override applied, which a key alone may not tell.
 	for _, d := range s.Denials.all() {
 		if d.id == t.ID || t.Key != nil && d.claim.Limit().Name() == t.Limit && d.claim.Key() == *t.Key {
+			if slices.ContainsFunc(s.sources(), func(source config.Status) bool { return source.LoadedAt.After(d.last) }) {
+				return s.byKey(d.claim.Limit().Name(), d.claim.Key(), (*ratelimit.Limit).ForStored) // its limit may have changed since
+			}
 			return []ratelimit.Claim{d.claim}, nil
 		}
 	}
 	if t.Key == nil {
 		return nil, web.Errorf(http.StatusNotFound, "that denial is no longer listed")
 	}
-	return s.byKey(t.Limit, *t.Key)
+	return s.byKey(t.Limit, *t.Key, (*ratelimit.Limit).For)
 }
 
 func (s *server) byAttributes(t target) (claims []ratelimit.Claim, _ error) {
@@ -99,7 +106,12 @@ func (s *server) byAttributes(t target) (claims []ratelimit.Claim, _ error) {
 		return nil, err
 	}
 	if rule := s.Policy.Rules().Rule(t.Limit); rule != nil {
-		return []ratelimit.Claim{claimOf(rule, attributes)}, nil
+		for _, name := range rule.Key {
+			if _, ok := attributes[name]; !ok {
+				return nil, web.Errorf(http.StatusBadRequest, "the key of %q needs the attribute %q", t.Limit, name)
+			}
+		}
+		return []ratelimit.Claim{cmp.Or(rule.LimitFor(attributes), rule.Limit).For(rule.KeyOf(attributes))}, nil
 	} else if t.Limit != "" {
 		return nil, web.Errorf(http.StatusNotFound, "the policy has no limit named %q", t.Limit)
 	}
@@ -115,24 +127,32 @@ func (s *server) byAttributes(t target) (claims []ratelimit.Claim, _ error) {
 	return claims, nil
 }
 
-func claimOf(rule *policy.Rule, a policy.Attributes) ratelimit.Claim {
-	return cmp.Or(rule.LimitFor(a), rule.Limit).For(rule.KeyOf(a))
-}
-
-func (s *server) byKey(name, key string) ([]ratelimit.Claim, error) {
-	if rule := s.Policy.Rules().Rule(name); rule != nil {
-		if len(rule.Key) != 1 || key == "" {
-			return []ratelimit.Claim{rule.Limit.For(key)}, nil
+func (s *server) byKey(name, key string, claim func(*ratelimit.Limit, string) ratelimit.Claim) ([]ratelimit.Claim, error) {
+	switch rule := s.Policy.Rules().Rule(name); {
+	case rule == nil:
+	case key != "" && len(rule.Key) == 0:
+		return nil, web.Errorf(http.StatusBadRequest, "%q has one quota for everyone, so its key is empty", name)
+	case key != "" && strings.Count(key, "|") < len(rule.Key)-1 && utf8.ValidString(key):
+		return nil, web.Errorf(http.StatusBadRequest, "a key of %q is %s", name, strings.Join(rule.Key, "|"))
+	case key != "" && len(rule.Key) == 1:
+		attributes := policy.Attributes{rule.Key[0]: key}
+		if rule.Key[0] != "path" { // which is decoded already
+			attributes.Set(rule.Key[0], key) // so that an IPv6 address finds its /64
+			key = rule.KeyOf(attributes)
 		}
-		attributes := policy.Attributes{} // so that an IPv6 address finds its /64
-		attributes.Set(rule.Key[0], key)
-		return []ratelimit.Claim{claimOf(rule, attributes)}, nil
+		return []ratelimit.Claim{claim(cmp.Or(rule.LimitFor(attributes), rule.Limit), key)}, nil
+	default:
+		return []ratelimit.Claim{claim(rule.Limit, key)}, nil
 	}
 	if s.Envoy != nil {
 		for _, rule := range s.Envoy.Rules().Rules {
-			if rule.Limit.Name() == name {
-				return []ratelimit.Claim{rule.Limit.For(key)}, nil
+			if rule.Limit.Name() != name {
+				continue
 			}
+			if !strings.Contains(key, "=") {
+				return nil, web.Errorf(http.StatusBadRequest, "a key of %q is the descriptor, as key=value|key=value", name)
+			}
+			return []ratelimit.Claim{claim(rule.Limit, key)}, nil
 		}
 	}
 	return nil, web.Errorf(http.StatusNotFound, "no limit is named %q", name)

@@ -4,6 +4,7 @@ package api
 import (
 	_ "embed"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"net/netip"
@@ -12,6 +13,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/clientip"
 	"github.com/ratelimit/ratelimit/internal/daemon/policy"
 	"github.com/ratelimit/ratelimit/internal/daemon/web"
+	"github.com/ratelimit/ratelimit/local"
 )
 
 //go:embed openapi.yaml
@@ -25,17 +27,19 @@ type Options struct {
 	// instead, since its Authorization header is the client's.
 	Token          string
 	TrustedProxies []netip.Prefix
+	Log            *slog.Logger
 }
 
 type server struct {
 	Options
-	proxies *clientip.Resolver
-	replica uint32 // tells this replica's receipts from others'
+	proxies  *clientip.Resolver
+	replica  uint32 // tells this replica's receipts from others'
+	warnings *ratelimit.Limiter
 }
 
 // New returns the API's routes.
 func New(opts Options) *http.ServeMux {
-	s := &server{Options: opts, proxies: clientip.NewResolver(opts.TrustedProxies), replica: rand.Uint32()}
+	s := &server{Options: opts, proxies: clientip.NewResolver(opts.TrustedProxies), replica: rand.Uint32(), warnings: ratelimit.New(local.New(&local.Options{MaxKeys: 100}))}
 	mux := http.NewServeMux()
 	for path, handler := range map[string]web.Handler{
 		"/v1/allow":  s.decide(ratelimit.VerbAllow),

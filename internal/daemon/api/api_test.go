@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/getkin/kin-openapi/openapi3"
@@ -52,7 +53,7 @@ func newServer(t testing.TB, store ratelimit.Store, token string) *server {
 	require.NoError(t, err)
 	require.NoError(t, spec.Validate(t.Context()))
 	return &server{t, api.New(api.Options{
-		Limiter: ratelimit.New(store), Policy: func() *policy.Policy { return p }, Token: token, TrustedProxies: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
+		Limiter: ratelimit.New(store), Policy: func() *policy.Policy { return p }, Token: token, Log: slog.New(slog.DiscardHandler), TrustedProxies: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
 	}), spec}
 }
 
@@ -138,6 +139,28 @@ func TestAReceiptIsRefundedOnceByAnyReplica(t *testing.T) {
 		assert.Equal(t, 409, a.post("refund", `{"receipt":"`+receipt+`"}`).status)
 		assert.Equal(t, 2, a.post("peek", `{"attributes":{"user":"`+user+`"}}`).Remaining)
 	}
+}
+
+func TestAnOutageNeitherDoublesARefundNorLosesIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		link := &redistest.Link{Store: local.New(nil)}
+		replica := func() *server {
+			store := fallback.New(link, &fallback.Options{Logger: slog.New(slog.DiscardHandler)})
+			t.Cleanup(func() { _ = store.Close() })
+			return newServer(t, store, "")
+		}
+		a, b := replica(), replica()
+		const pro = `{"attributes":{"user":"alice","plan":"pro"},"cost":20}`
+		shared := `{"receipt":"` + a.post("allow", pro).Receipt + `"}`
+		link.Down.Store(true)
+		degraded := `{"receipt":"` + a.post("allow", pro).Receipt + `"}`
+		assert.Equal(t, []int{503, 503}, []int{a.post("refund", shared).status, b.post("refund", shared).status})
+		assert.Equal(t, []int{409, 200, 409}, []int{b.post("refund", degraded).status, a.post("refund", degraded).status, a.post("refund", degraded).status})
+		link.Down.Store(false)
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, []int{200, 409}, []int{b.post("refund", shared).status, a.post("refund", shared).status})
+		assert.Equal(t, 100, a.post("peek", pro).Remaining)
+	})
 }
 
 func TestBadRequestsNameTheCauseAndChargeNothing(t *testing.T) {

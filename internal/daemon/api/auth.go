@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/clientip"
 	"github.com/ratelimit/ratelimit/internal/daemon/policy"
 	"github.com/ratelimit/ratelimit/internal/daemon/web"
@@ -24,7 +25,7 @@ var forwarded = map[string]string{"method": "X-Forwarded-Method", "host": "X-For
 func (s *server) auth(deniedStatus, untrustedStatus int) web.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		if peer := clientip.Parse(r.RemoteAddr); !s.proxies.Trusts(peer) {
-			return web.Errorf(untrustedStatus, "%v is not a trusted proxy; add it to ratelimitd's --trusted-proxies", peer)
+			return s.warn(r, "peer", web.Errorf(untrustedStatus, "%v is not a trusted proxy; add it to ratelimitd's --trusted-proxies", peer))
 		}
 		p, ctx := s.Policy(), r.Context()
 		attributes, err := s.forwardedAttributes(r, p)
@@ -48,21 +49,42 @@ func (s *server) auth(deniedStatus, untrustedStatus int) web.Handler {
 }
 
 func (s *server) forwardedAttributes(r *http.Request, p *policy.Policy) (policy.Attributes, error) {
-	attributes := policy.Attributes{}
+	attributes, unknown := policy.Attributes{}, make([]string, 0, 8)
 	for _, name := range p.Reads {
-		if header, ok := strings.CutPrefix(name, "header."); ok {
+		if header, ok := strings.CutPrefix(name, "header."); ok && header != "host" {
 			if values := r.Header.Values(header); len(values) > 0 {
 				attributes.Set(name, values[0])
 			}
 		} else if name == "ip" {
 			attributes.Set(name, s.proxies.Client(r).String())
-		} else if header, ok := forwarded[name]; ok {
+		} else if header, ok := forwarded[strings.TrimPrefix(name, "header.")]; ok {
 			values := r.Header[header]
 			if len(values) == 0 { // or the limits that match on it would silently never apply
-				return nil, web.Errorf(http.StatusBadRequest, "the policy reads %s, but the proxy sent no %s header", name, header)
+				return nil, s.warn(r, name, web.Errorf(http.StatusBadRequest, "the policy reads %s, but the proxy sent no %s header", name, header))
 			}
 			attributes.Set(name, values[len(values)-1]) // a proxy that appends puts its own last
+		} else {
+			unknown = append(unknown, name)
 		}
 	}
+	if len(unknown) > 0 && s.mayWarn(r, "unknown") {
+		s.Log.Warn("forward auth has only ip, method, host, path and header.NAME: a match on anything else fails, and a key of it is one quota for all",
+			"attributes", strings.Join(unknown, ","))
+	}
 	return attributes, nil
+}
+
+var warningLimit = ratelimit.MustLimit(ratelimit.Spec{Name: "warnings", Count: 1, Period: time.Hour})
+
+func (s *server) mayWarn(r *http.Request, topic string) bool {
+	d, _ := s.warnings.Allow(r.Context(), warningLimit.For(topic))
+	return d.Allowed
+}
+
+// warn logs a refusal now and then, because nginx shows nobody its body.
+func (s *server) warn(r *http.Request, topic string, refusal error) error {
+	if s.mayWarn(r, topic) {
+		s.Log.Warn("forward auth refused a request", "cause", refusal)
+	}
+	return refusal
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -138,10 +139,10 @@ func ReadAttributes(given map[string]string) (policy.Attributes, error) {
 		case len(value) > maxValue:
 			return nil, web.Errorf(http.StatusBadRequest, "attribute %q is longer than %d bytes", name, maxValue)
 		}
+		if _, twice := attributes[strings.ToLower(name)]; twice {
+			return nil, web.Errorf(http.StatusBadRequest, "attribute %q is given twice, in different letter case", name)
+		}
 		attributes.Set(name, value)
-	}
-	if len(attributes) < len(given) {
-		return nil, web.Errorf(http.StatusBadRequest, "two attributes' names differ only in letter case")
 	}
 	return attributes, nil
 }

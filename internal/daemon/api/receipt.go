@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -82,7 +83,7 @@ func (r *receiptReader) text() (text string) {
 	return text
 }
 
-// readReceipt returns the charges that can be refunded here, and a claim that only one use of the receipt gets.
+// readReceipt returns the charges on limits that still exist, and a claim that only one use of the receipt gets.
 func (s *server) readReceipt(receipt string, p *policy.Policy) (charges []gate.Entry, once ratelimit.Claim, _ error) {
 	b, err := base64.RawURLEncoding.Strict().DecodeString(receipt)
 	n := len(b) - crc32.Size
@@ -104,8 +105,10 @@ func (s *server) readReceipt(receipt string, p *policy.Policy) (charges []gate.E
 			Cost: r.int(ratelimit.MaxUsage), At: r.int(1 << 52), Level: r.int(ratelimit.MaxUsage), Part: r.int(limit.Period().Microseconds() - 1),
 		}}
 		d.Degraded, lasts = r.int(1) == 1, max(lasts, time.Duration(r.int(most)))
-		// A degraded charge is in the memory of the replica that made it.
-		if p.Rule(name) != nil && (!d.Degraded || replica == int64(s.replica)) {
+		if d.Degraded && replica != int64(s.replica) && !r.bad {
+			return nil, once, web.Errorf(http.StatusConflict, "this charge was made on the fallback, so only the replica that made it can refund it")
+		}
+		if p.Rule(name) != nil {
 			charges = append(charges, gate.Entry{Claim: limit.ForStored(key).N(d.Receipt.Cost), Decision: d})
 		}
 	}
@@ -113,7 +116,7 @@ func (s *server) readReceipt(receipt string, p *policy.Policy) (charges []gate.E
 		return nil, once, errBadReceipt
 	}
 	// The mark of a used receipt lasts as long as its charges could.
-	used := ratelimit.MustLimit(ratelimit.Spec{Name: "ratelimit.receipts", Count: 1, Period: min(lasts, maxPeriod)})
+	used := ratelimit.MustLimit(ratelimit.Spec{Name: "ratelimit.receipts", Algorithm: ratelimit.SlidingLog, Count: 1, Period: min(lasts, maxPeriod)})
 	return charges, used.For(strconv.FormatInt(nonce, 36)), nil
 }
 
@@ -139,6 +142,9 @@ func (s *server) refund(w http.ResponseWriter, r *http.Request) error {
 		return web.Errorf(http.StatusServiceUnavailable, headers.Unavailable)
 	case !d.Allowed:
 		return web.Errorf(http.StatusConflict, "this receipt has been refunded already")
+	case d.Degraded && slices.ContainsFunc(charges, func(e gate.Entry) bool { return !e.Decision.Degraded }):
+		_ = s.Limiter.Refund(ctx, d, once) // cannot fail: it is in memory
+		return web.Errorf(http.StatusServiceUnavailable, "without Redis, it is not known whether this receipt has been used; please retry later")
 	}
 	for i := range charges {
 		charges[i].Claim = charges[i].Claim.N(cost) // a refund stops at what was charged

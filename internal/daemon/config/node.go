@@ -94,8 +94,14 @@ func (n Node) child(field string, y *yaml.Node) Node {
 	if n.doc.nodes++; n.doc.nodes > maxNodes {
 		c.Fail("the file expands to more than %d values", maxNodes)
 	}
+	if strings.HasPrefix(y.Tag, "!") && !strings.HasPrefix(y.Tag, "!!") {
+		c.Fail("YAML takes %s for a tag; put it in quotes if it is a value", y.Tag)
+	}
 	return c
 }
+
+// IsIndented reports whether n is written as indented lines, and not in brackets.
+func (n Node) IsIndented() bool { return n.Present() && n.yaml.Style&yaml.FlowStyle == 0 }
 
 // Present reports whether n was given a value.
 func (n Node) Present() bool {

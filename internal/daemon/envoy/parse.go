@@ -104,8 +104,9 @@ func (p *parser) children(parent *node, list config.Node, path string, depth int
 				share.Fail("needs a value with a * in it")
 			}
 		}
-		f.Get("detailed_metric").Bool() // these two only shape the other service's metric names
-		f.Get("value_to_metric").Bool()
+		for _, flag := range []string{"shadow_mode", "quota_mode", "detailed_metric", "value_to_metric"} {
+			f.Get(flag).Bool() // checked even where it changes nothing
+		}
 
 		name := path + "." + strings.TrimSuffix(e.key+"_"+e.value, "_")
 		if f.Get("rate_limit").Present() {
@@ -131,7 +132,7 @@ func (p *parser) rule(descriptor config.Fields, name string) *Rule {
 		}
 	}
 	if f.Get("unlimited").Bool() {
-		for _, field := range []string{"unit", "period"} {
+		for _, field := range []string{"unit", "period", "algorithm", "burst", "slots"} {
 			if f.Get(field).Text() != "" {
 				f.Get(field).Fail("cannot be given with unlimited")
 			}

@@ -1,9 +1,11 @@
 package policy
 
 import (
+	"maps"
 	"net"
 	"net/url"
 	"path"
+	"regexp"
 	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/clientip"
@@ -19,7 +21,10 @@ func (a Attributes) Set(name, value string) {
 	case "path":
 		value, _, _ = strings.Cut(value, "?")
 		value, _, _ = strings.Cut(value, "#")
-		value = cleanPath(value)
+		if _, rest, ok := strings.Cut(value, "://"); ok && !strings.HasPrefix(value, "/") {
+			_, value, _ = strings.Cut(rest, "/")
+		}
+		value = a.readPath(value)
 	case "host":
 		if host, _, err := net.SplitHostPort(value); err == nil {
 			value = host
@@ -35,12 +40,41 @@ func (a Attributes) Set(name, value string) {
 	a[name] = value
 }
 
-// cleanPath decodes and cleans a path. It ends it with a slash, so that /api/* matches /api too.
-func cleanPath(p string) string {
+// Backends differ in how they read a path, so a request also carries the other readings
+// that differ from the usual one. No rule can name these attributes.
+const (
+	unresolvedPath = "path, with .. as a name"
+	foldedPath     = "path, in lower case and without ;parameters"
+)
+
+var pathParameters = regexp.MustCompile(`;[^/]*`)
+
+// readPath returns a path decoded and cleaned, and notes its other readings.
+func (a Attributes) readPath(p string) string {
 	if decoded, err := url.PathUnescape(p); err == nil {
 		p = decoded
 	}
-	return strings.TrimSuffix(path.Clean("/"+p), "/") + "/"
+	if strings.Contains(p, "/..") {
+		a[unresolvedPath] = cleanPath(strings.ReplaceAll(p, "/..", "/%2e%2e"))
+	}
+	if folded := strings.ToLower(p); folded != p || strings.Contains(p, ";") {
+		a[foldedPath] = cleanPath(pathParameters.ReplaceAllString(folded, ""))
+	}
+	return cleanPath(p)
+}
+
+// cleanPath ends a path with a slash, so that /api/* matches /api too.
+func cleanPath(p string) string { return strings.TrimSuffix(path.Clean("/"+p), "/") + "/" }
+
+// reading returns a with another reading of its path, or nil if it has no such reading.
+func (a Attributes) reading(name string) Attributes {
+	other, ok := a[name]
+	if !ok {
+		return nil
+	}
+	a = maps.Clone(a)
+	a["path"] = other
+	return a
 }
 
 // key returns an attribute as part of a key.

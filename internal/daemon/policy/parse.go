@@ -18,6 +18,8 @@ const (
 	maxNameLen = 200
 )
 
+var ruleFields = []string{"name", "match", "key", "algorithm", "count", "period", "burst", "slots", "shadow", "overrides"}
+
 // Parse reads one policy file.
 func Parse(files []config.File) (*Policy, error) {
 	if len(files) != 1 {
@@ -31,7 +33,7 @@ func Parse(files []config.File) (*Policy, error) {
 		if i == maxRules {
 			item.Fail("there are more than %d", maxRules)
 		}
-		f := item.Fields("name", "match", "key", "algorithm", "count", "period", "burst", "slots", "shadow", "overrides")
+		f := item.Fields(ruleFields...)
 		matches = append(matches, p.match(f.Get("match")))
 		p.rule(f)
 	}
@@ -102,7 +104,7 @@ func (p *parser) limit(f config.Fields, spec ratelimit.Spec) *ratelimit.Limit {
 }
 
 func (p *parser) attribute(at config.Node, name string) string {
-	if name = strings.ToLower(strings.TrimSpace(name)); name == "" || strings.ContainsAny(name, ", ") {
+	if name = strings.ToLower(strings.TrimSpace(name)); name == "" || name == "header." || strings.ContainsAny(name, ", +|") {
 		at.Fail("%q is not an attribute's name; write several as [a, b]", name)
 	}
 	p.reads[name] = true
@@ -115,6 +117,9 @@ func (p *parser) match(n config.Node) (m match) {
 	}
 	f := n.Fields()
 	for _, name := range f.Names() {
+		if n.IsIndented() && (slices.Contains(ruleFields, name) || name == "unlimited") {
+			f.Get(name).Fail("is indented under match; if it is an attribute, write match: {%s: ...}", name)
+		}
 		c, patterns := condition{attribute: p.attribute(f.Get(name), name), exact: map[string]bool{}}, f.Get(name).Items()
 		if len(patterns) == 0 {
 			f.Get(name).Fail("has no value to match")
@@ -142,6 +147,12 @@ func (c *condition) add(n config.Node) {
 		n.Fail("%q is not an address or a CIDR range", text)
 	case c.attribute == "path" && (!strings.HasPrefix(text, "/") && !strings.HasPrefix(text, "*") || strings.ContainsAny(text, "?#")):
 		n.Fail("%q must start with / or *, and has no query to match", text)
+	case c.attribute == "path" && (strings.Contains(text, "{") || strings.Contains(text, "/:") || strings.Contains(text, ", ")):
+		n.Fail("%q would match only that very text; use * for a part that varies, and [a, b] for several", text)
+	case c.attribute == "host" && strings.Contains(text, "/"):
+		n.Fail("%q is not a host", text)
+	case c.attribute == "method" && strings.EqualFold(text, "GET"):
+		c.exact["HEAD"] = true // servers run the same handler for it
 	case c.attribute == "method" && strings.ContainsAny(text, ", |"):
 		n.Fail("%q is not a method; write several as [GET, POST]", text)
 	}

@@ -30,15 +30,38 @@ type Rule struct {
 	index     *index
 }
 
-// Claims appends an entry for each limit that applies to a request, in file order.
+// Claims appends an entry for each limit that applies to a request, under any reading of its path.
 func (p *Policy) Claims(entries []gate.Entry, a Attributes, cost int64) []gate.Entry {
-	for _, i := range p.index.matches(make([]int, 0, 8), a, false) {
-		r := p.Rules[i]
-		if limit := r.LimitFor(a); limit != nil {
-			entries = append(entries, gate.Entry{Claim: limit.For(r.KeyOf(a)).N(cost), Shadow: r.Shadow})
+	unresolved, applied := a.reading(unresolvedPath), make([]int, 0, 8)
+	for n, reading := range [...]Attributes{a, unresolved, a.reading(foldedPath)} {
+		if n > 0 && reading == nil {
+			continue
+		}
+		earlier := len(applied)
+		for _, i := range p.index.matches(make([]int, 0, 8), reading, false) {
+			if slices.Contains(applied[:earlier], i) {
+				continue
+			}
+			r := p.Rules[i]
+			limit := r.LimitFor(reading)
+			if applied = append(applied, i); unresolved != nil { // .. must not be a way into an override, or out of one
+				limit = slower(limit, r.LimitFor(unresolved))
+			}
+			if limit != nil {
+				entries = append(entries, gate.Entry{Claim: limit.For(r.KeyOf(reading)).N(cost), Shadow: r.Shadow})
+			}
 		}
 	}
 	return entries
+}
+
+// slower returns the limit with the lower rate. nil is unlimited.
+func slower(a, b *ratelimit.Limit) *ratelimit.Limit {
+	rate := func(l *ratelimit.Limit) float64 { return float64(l.Count()) / l.Period().Seconds() }
+	if a == nil || b != nil && rate(b) < rate(a) {
+		return b
+	}
+	return a
 }
 
 // Rule returns the rule of a name, or nil.

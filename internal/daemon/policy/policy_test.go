@@ -59,6 +59,8 @@ func checkSample(t *testing.T, p *policy.Policy) {
 	for request, want := range map[string]string{
 		"path=/api/a/b method=get user=alice":                               "api[alice]100",
 		"path=/api method=POST":                                             "api[]100",
+		"path=/api/..%2Fz method=HEAD":                                      "api[]100",
+		"path=/api/%2e%2e method=GET":                                       "api[]100",
 		"path=/apix method=GET":                                             "",
 		"path=/api/a method=PUT":                                            "",
 		"path=/api/a":                                                       "",
@@ -70,7 +72,7 @@ func checkSample(t *testing.T, p *policy.Policy) {
 	} {
 		assert.Equal(t, want, claims(p, request), request)
 	}
-	for _, path := range []string{"/a//login", "/a/./login", "/a/%6cogin", "/a/login/", "/a/login?next=/", "/b/%2e%2e/a%2flogin"} {
+	for _, path := range []string{"/a//login", "/a/./login", "/a/%6cogin", "/a/login/", "/a/login?next=/", "/b/%2e%2e/a%2flogin", "/A/Login", "/a;x/login;y", "https://example.com/a/login"} {
 		assert.Equal(t, "login[]5", claims(p, "host=EXAMPLE.com.:443 path="+path), path)
 	}
 }
@@ -87,6 +89,14 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		p, err := policy.Parse(files)
 		require.NoError(t, err)
 		checkSample(t, p)
+	}
+}
+
+func TestDotSegmentsAreNoWayIntoAnOverrideOrOutOfOne(t *testing.T) {
+	p, err := parse("limits: [{name: l, count: 5, period: 1s, overrides: [{match: {path: /free/*}, unlimited: true}, {match: {path: /dear/*}, count: 1}]}]")
+	require.NoError(t, err)
+	for path, want := range map[string]string{"/free/a": "", "/free/A": "", "/api/..%2Ffree/a": "l[]5", "/free/../api": "l[]5", "/dear/..%2Fx": "l[]1"} {
+		assert.Equal(t, want, claims(p, "path="+path), path)
 	}
 }
 
@@ -107,6 +117,10 @@ func TestMistakesNameFileLineAndField(t *testing.T) {
 		{"shadow: true", "burst: 3", "p.yaml:17: burst: 3: only buckets"},
 		{"name: login", "name: api", "p.yaml:11: name: \"api\" is used twice"},
 		{"10.0.0.0/8", "10.0.0.0/33", "p.yaml:9: ip:"},
+		{"{path: /api/*, method: [GET, post]}\n", "\n      path: /api/*\n  ", "p.yaml:5: key: is indented under match"},
+		{"/a/login", "/users/:id", "p.yaml:12: path:"},
+		{"Example.com", "'https://example.com'", "p.yaml:12: host:"},
+		{"plan: pro", "plan: !free ", "p.yaml:8: plan: YAML takes !free for a tag"},
 		{"/api/*", "api/*", "p.yaml:3: path:"},
 		{"[user]", "user, ip", "p.yaml:4: key:"},
 		{", count: 1000", "", "p.yaml:8: count: is required"},
