@@ -196,7 +196,11 @@ func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelRecei
 		if c.spec.Count > 0 {
 			states[i] = m[c.id()]
 		}
-		states[i], restamped[i] = states[i].at(c, now)
+		rated := c
+		if s := states[i]; (verb == ratelimit.VerbInspect || verb == ratelimit.VerbRefund || verb == ratelimit.VerbCancel) && c.bucket() && s.level != nil && s.level.Sign() > 0 {
+			rated.spec.Count = s.rate
+		}
+		states[i], restamped[i] = states[i].at(rated, now)
 		admitted = admitted && states[i].fits(c, now, maxDelay)
 	}
 	for i, c := range claims {

@@ -145,7 +145,7 @@ func (g *generator) clockStep() int64 {
 
 func (g *generator) claim() modelClaim {
 	i := g.IntN(len(g.specs))
-	if g.IntN(40) == 0 {
+	if g.IntN(25) == 0 {
 		g.specs[i] = g.replan(g.specs[i])
 	}
 	c := modelClaim{spec: g.specs[i], key: []string{"a", "a", "b"}[g.IntN(3)]}
@@ -164,9 +164,9 @@ func (g *generator) claim() modelClaim {
 func (g *generator) call(now int64) (call modelCall) {
 	if call.op.Verb = ratelimit.VerbAllow; g.IntN(2) == 0 {
 		call.op.Verb = []ratelimit.Verb{
-			ratelimit.VerbPeek, ratelimit.VerbCharge, ratelimit.VerbCharge, ratelimit.VerbBackfill, ratelimit.VerbBackfill,
+			ratelimit.VerbPeek, ratelimit.VerbInspect, ratelimit.VerbCharge, ratelimit.VerbCharge, ratelimit.VerbBackfill, ratelimit.VerbBackfill,
 			ratelimit.VerbRefund, ratelimit.VerbRefund, ratelimit.VerbCancel, ratelimit.VerbCredit, ratelimit.VerbReset,
-		}[g.IntN(10)]
+		}[g.IntN(11)]
 	}
 	for range []int{1, 1, 2, 4}[g.IntN(4)] {
 		c := g.claim()

@@ -79,10 +79,7 @@ func (b *breakers) fail(op *ratelimit.Op) {
 	if !errors.Is(op.Err, ratelimit.ErrUnavailable) {
 		return
 	}
-	claim := op.Claims[0]
-	if at, ok := errors.AsType[*fault.AtKey](op.Err); ok {
-		claim = op.Claims[max(slices.IndexFunc(op.Claims, func(c ratelimit.Claim) bool { return c.Key() == at.Key }), 0)]
-	}
+	claim := failedClaim(op)
 	shard, now := b.shardOf(claim.Key()), time.Now()
 
 	b.mu.Lock()
@@ -101,6 +98,12 @@ func (b *breakers) fail(op *ratelimit.Op) {
 	b.edit(func(open map[string]*outage) { open[shard] = o })
 	b.report(o)
 	b.onOpen(o)
+}
+
+// failedClaim returns a claim on the shard that failed op.
+func failedClaim(op *ratelimit.Op) ratelimit.Claim {
+	at, ok := errors.AsType[*fault.AtKey](op.Err)
+	return op.Claims[max(slices.IndexFunc(op.Claims, func(c ratelimit.Claim) bool { return ok && c.Key() == at.Key }), 0)]
 }
 
 // stillFailing notes why a recovery failed. A refusal is news, even in an outage.

@@ -49,6 +49,8 @@ type Store struct {
 	shares   *shares
 	debts    *debts
 	strays   atomic.Bool // something may be owed to a shard whose breaker is closed
+	// suspect probes a key whose caller ran out of time before the primary did.
+	suspect atomic.Pointer[ratelimit.Claim]
 
 	running    context.Context
 	background sync.WaitGroup

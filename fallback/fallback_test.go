@@ -294,6 +294,16 @@ func TestSmallLimitsAndLargeCosts(t *testing.T) {
 	})
 }
 
+func TestWaitOutlastsAnOutageForACostAboveTheShare(t *testing.T) {
+	eachBurstingAlgorithm(t, 4, func(f *fleet, a ratelimit.Algorithm) {
+		f.setDown(true)
+		time.AfterFunc(5*time.Second, func() { f.setDown(false) })
+		d, err := f.instances[0].Wait(f.Context(), newLimit(a, 100, time.Second).For("k").N(30))
+		require.NoError(f, err)
+		assert.False(f, d.Degraded)
+	})
+}
+
 func TestRefundsGoToWhoeverCharged(t *testing.T) {
 	eachBurstingAlgorithm(t, 2, func(f *fleet, a ratelimit.Algorithm) {
 		in, c := f.instances[0], newLimit(a, 100, 240*time.Hour).For("k")

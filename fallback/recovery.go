@@ -15,10 +15,17 @@ const (
 	grace = 750 * time.Millisecond
 )
 
-// watch beats, and pays for the odd failure that opened no breaker.
+// watch beats, checks suspects, and pays for the odd failure that opened no breaker.
 func (s *Store) watch() {
 	for ok := true; ok; ok = s.sleep(tick) {
 		s.census.beat(s.running, s.primary, s.breakers)
+		// Callers whose deadlines are shorter than the timeout never see a hung shard fail.
+		if suspect := s.suspect.Swap(nil); suspect != nil {
+			probe := s.probe(*suspect)
+			if s.breakers.fail(probe); s.breakers.reachable(suspect.Key()) && errors.Is(probe.Err, ratelimit.ErrUnavailable) {
+				s.suspect.Store(suspect)
+			}
+		}
 		if s.strays.Swap(false) && s.debts.pay(s.running, s.primary, s.breakers.reachable) != nil {
 			s.strays.Store(true)
 		}
@@ -37,16 +44,21 @@ func (s *Store) recover(o *outage) {
 	}
 }
 
-// settleUp probes o's shard, lets calls through to it, and pays it. The probe writes,
-// because a replica or a server that is out of memory answers reads.
+// settleUp probes o's shard, lets calls through to it, and pays it.
 func (s *Store) settleUp(o *outage) error {
-	probe := []ratelimit.Op{newOp(ratelimit.VerbCharge, o.probe, ratelimit.Decision{})}
-	if s.primary.Do(s.running, probe); errors.Is(probe[0].Err, ratelimit.ErrUnavailable) {
-		return probe[0].Err
+	if err := s.probe(o.probe).Err; errors.Is(err, ratelimit.ErrUnavailable) {
+		return err
 	}
 	o.ending.Store(true)
 	defer s.strays.Store(true) // for calls that were under way
 	return s.debts.pay(s.running, s.primary, s.breakers.reachable)
+}
+
+// probe writes, because a replica or a server that is out of memory answers reads.
+func (s *Store) probe(c ratelimit.Claim) *ratelimit.Op {
+	ops := []ratelimit.Op{newOp(ratelimit.VerbCharge, c, ratelimit.Decision{})}
+	s.primary.Do(s.running, ops)
+	return &ops[0]
 }
 
 // sleep reports false if the store was closed first.

@@ -137,6 +137,25 @@ func TestSentinelFailover(t *testing.T) {
 	assert.LessOrEqual(t, in.awaitShared(t, c, 7), int64(10))
 }
 
+func TestImpatientCallersStillFindAHungShard(t *testing.T) {
+	cluster := redistest.StartCluster(t)
+	client := cluster.Client(t)
+	in := newInstance(t, redislimit.New(client, &redislimit.Options{Timeout: 300 * time.Millisecond}), fallback.Options{})
+	masterOf := func(key string) int { return int(client.ClusterKeySlot(t.Context(), key).Val() * 3 / 16384) }
+	key := "k"
+	for masterOf(key) == masterOf("test") || masterOf(key) == masterOf("#47DEQpj8HBSa-_TImW-5JCeuQeRkm5NM") { // where heartbeats go
+		key += "k"
+	}
+	in.awaitShared(t, lasting.For(key), 0)
+	cluster.Masters[masterOf(key)].Freeze()
+	require.Eventually(t, func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+		defer cancel()
+		d, err := in.Allow(ctx, lasting.For(key))
+		return err == nil && d.Degraded
+	}, redistest.Patience, 400*time.Millisecond)
+}
+
 func TestADeadShardDegradesOnlyItsOwnKeys(t *testing.T) {
 	cluster := redistest.StartCluster(t)
 	doomed, client := cluster.Masters[0], cluster.Client(t)

@@ -8,6 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/split"
+	"github.com/ratelimit/ratelimit/internal/table"
 )
 
 // route says who answers a claim.
@@ -111,6 +112,9 @@ func (s *Store) afterPrimary(op *ratelimit.Op, learn bool) {
 		return
 	}
 	if !errors.Is(err, ratelimit.ErrUnavailable) {
+		if errors.Is(err, context.DeadlineExceeded) && s.suspect.Load() == nil {
+			s.suspect.Store(new(table.Keep(probeLimit.ForStored(failedClaim(op).Key()))))
+		}
 		return // the caller's own context ended, or its key is unreadable
 	}
 	s.breakers.fail(op)

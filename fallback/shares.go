@@ -64,9 +64,14 @@ func (s *shares) seed(c, scaled ratelimit.Claim) {
 	seen := shard.Value(i)
 	seen.fresh = false
 	var charged ratelimit.Decision
-	if charged.Receipt.At = seen.at; !c.Limit().Algorithm().IsBucket() {
-		// When each charge was made is not known, so all count as long as the newest.
-		charged.Receipt.At = seen.until - c.Limit().Period().Microseconds()
+	// When each charge was made is not known, so all count as long as the newest.
+	switch l := c.Limit(); {
+	case l.Algorithm().IsBucket():
+		charged.Receipt.At = seen.at
+	case l.Algorithm() == ratelimit.SlidingLog:
+		charged.Receipt.At = seen.until - l.Period().Microseconds()
+	default: // an answer from a lease puts until a little before the edge
+		charged.Receipt.At = algo.StepEnd(l, seen.until-1) - l.Period().Microseconds()
 	}
 	claims := []ratelimit.Claim{scaled.N(seen.usage)}
 	s.store.Do(context.Background(), []ratelimit.Op{

@@ -287,6 +287,19 @@ func TestALeakyBucketHoldsRequestsBesideOtherLimits(t *testing.T) {
 	})
 }
 
+func TestWaitingForAnotherLimitKeepsTheQueueEven(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lim, ctx, perUser := ratelimit.New(local.New(nil)), t.Context(), newLimit("user", ratelimit.TokenBucket, 1, time.Second)
+		var users atomic.Int64
+		h := httplimit.Middleware(lim, &httplimit.Options{MaxWait: time.Minute},
+			rule{Limit: newLimit("queue", ratelimit.LeakyBucket, 10, time.Second)},
+			rule{Limit: perUser, Key: func(*http.Request) string { return strconv.FormatInt(users.Add(1), 10) }})(ok)
+		_, err := lim.Allow(ctx, perUser.For("1"), perUser.For("2"), perUser.For("3"))
+		require.NoError(t, err)
+		assert.ElementsMatch(t, []string{"200 1s", "200 1.1s", "200 1.2s"}, arrive(h, ctx, ctx, ctx))
+	})
+}
+
 func TestOtherLimitsWaitOnlyIfAsked(t *testing.T) {
 	for _, a := range []ratelimit.Algorithm{ratelimit.TokenBucket, ratelimit.SlidingLog} {
 		synctest.Test(t, func(t *testing.T) {

@@ -226,3 +226,18 @@ func TestItNestsWithFallbackEitherWay(t *testing.T) {
 		})
 	}
 }
+
+func TestAKeyDeniedFromMemoryStaysExhaustedInAnOutage(t *testing.T) {
+	eachLeased(t, func(f *fleet, a ratelimit.Algorithm) {
+		store := fallback.New(lease.New(f.link, nil), &fallback.Options{Logger: slog.New(slog.DiscardHandler)})
+		defer store.Close()
+		lim, c := ratelimit.New(store), newLimit(a, 1, time.Hour).For("k")
+		for i, pause := range []time.Duration{0, 0, time.Millisecond, time.Second, 59 * time.Minute} {
+			time.Sleep(pause)
+			f.link.Down.Store(pause >= time.Second)
+			d, err := lim.Allow(f.Context(), c)
+			require.NoError(f, err)
+			assert.Equal(f, i == 0, d.Allowed, i)
+		}
+	})
+}

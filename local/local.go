@@ -131,7 +131,7 @@ func load(shard *table.Shard[algo.State], hash uint64, key table.Key, ask *algo.
 	if position = shard.Find(hash, key); position >= 0 {
 		*state = *shard.Value(position)
 	}
-	return position, state.Advance(ask.Limit, now) && ask.Verb != ratelimit.VerbInspect
+	return position, ask.Advance(state, now)
 }
 
 func settle(shard *table.Shard[algo.State], hash uint64, key table.Key, ask *algo.Ask, othersFit bool, now int64, d *ratelimit.Decision) {

@@ -25,11 +25,11 @@ func (s *script) decode(reply []any) error {
 		return errReply
 	}
 	for i := range s.keys {
-		k := &s.keys[i]
+		k, ask := &s.keys[i], &s.steps[s.keys[i].step].ask
 		var value string
 		value, values, _ = strings.Cut(values, "\n")
-		if k.bad = !parseState(&k.state, k.limit, value); !k.bad {
-			k.state.Advance(k.limit, now)
+		if k.bad = !parseState(&k.state, ask.Limit, value); !k.bad {
+			ask.Advance(&k.state, now)
 		}
 	}
 	steps, logs := s.steps, reply[2:]

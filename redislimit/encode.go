@@ -49,7 +49,7 @@ type step struct {
 type keyState struct {
 	name  string
 	end   int // of the name, in script.names
-	limit *ratelimit.Limit
+	step  int // the first on this key
 	state algo.State
 	bad   bool
 }
@@ -143,7 +143,7 @@ func (s *script) addOp(prefix string, op *ratelimit.Op) {
 			continue
 		}
 		ask := s.addAsk(newWireAsk(&step.ask, verb, i < last))
-		step.key = s.addKey(prefix, c, ask)
+		step.key = s.addKey(prefix, c, first+i, ask)
 		s.claims.value = append(s.claims.value, byte(step.key+1), byte(ask+1), 1)
 	}
 }
@@ -160,14 +160,14 @@ func (s *script) addAsk(w wireAsk) int {
 	return i
 }
 
-func (s *script) addKey(prefix string, c ratelimit.Claim, ask int) int {
+func (s *script) addKey(prefix string, c ratelimit.Claim, step, ask int) int {
 	i, ok := s.keyIndex[table.KeyOf(c)]
 	if !ok {
 		i = len(s.keys)
 		s.keyIndex[table.KeyOf(c)] = i
 		s.names = appendKey(s.names, prefix, c.Limit(), c.Key())
 		s.keys = slices.Grow(s.keys, 1)[:i+1] // keeps the memory behind the old state
-		s.keys[i].end, s.keys[i].limit = len(s.names), c.Limit()
+		s.keys[i].end, s.keys[i].step = len(s.names), step
 		s.firstAsks = append(s.firstAsks, byte(ask+1))
 	}
 	return i

@@ -35,7 +35,6 @@ local values, states, absent = call('MGET', unpack(KEYS)), {byte(ARGV[3], 1, -1)
 for k = 1, #KEYS do
   local ask, value = asks[states[k]], values[k]
   local s = ask.algorithm.advance(ask, value, KEYS[k])
-  if ask.verb == INSPECT then s.changed, s.onlooker = false, true end
   states[k] = s
   if not value then
     values[k] = ''
@@ -60,8 +59,8 @@ for last = 1, #claims, 3 do
       local algorithm, verb, units, cost = ask.algorithm, ask.verb, s.units, ask.cost
       if verb == RESET then
         s.units, s.part, s.changed, s.reset = 0, 0, true, true
-      elseif readable and verb ~= INSPECT then
-        if ask ~= s.ask and (s.onlooker or algorithm.drains and ask.count ~= s.ask.count) then s.ask, s.changed = ask, true end
+      elseif readable then
+        if ask ~= s.ask and algorithm.drains and ask.count ~= s.ask.count and not keeps_rate(ask) then s.ask, s.changed = ask, true end
         if cost > 0 and (verb == ALLOW and admitted or verb == CHARGE) then
           if claims[i + 2] > 1 then -- as many of the run pass as there is room for
             local room = ask.room - units - (s.part > ask.room_part and 1 or 0)

@@ -29,6 +29,9 @@ end
 -- Each makes s with all its usual fields at once, because growing a table is slow.
 local algorithms = {}
 
+-- These verbs may carry a Count that is out of date, so a bucket does not take it up.
+local function keeps_rate(ask) return ask.verb == INSPECT or ask.verb == REFUND or ask.verb == CANCEL end
+
 local function credit(s, cost)
   if cost > s.units then
     s.units, s.part = 0, 0

@@ -36,7 +36,14 @@ algorithms[0] = function()
     local units, part, stamp, rate = match(value, '^(%d+) (%d+) (%-?%d+) (%d+)$')
     if not units then s.bad = true return s end
     local elapsed, count = now - stamp, ask.count
-    if rate ~= ask.count_text then s.changed, count = true, rate + 0 end
+    if rate ~= ask.count_text then
+      count = rate + 0
+      if keeps_rate(ask) then
+        s.ask = {algorithm = ask.algorithm, period = ask.period, count = count, count_text = rate}
+      else
+        s.changed = true
+      end
+    end
     if elapsed < 0 then s.changed, elapsed = true, 0 end
     s.units, s.part = minus(units + 0, part + 0, ask.period, drained(elapsed, count, ask.period))
     return s

@@ -86,6 +86,14 @@ var bucketCases = []testCase{
 		w.at(sec)
 		w.EqualValues(1, w.peek(c).Remaining)
 	}},
+	{claim: "a refund does not bring an old rate back", run: func(w *world) {
+		fast, slow := tokenBucket(100, sec, 100), tokenBucket(1, sec, 100)
+		d := w.allow(fast.N(100))
+		w.peek(slow)
+		w.refund(d, fast.N(10))
+		w.at(sec)
+		w.EqualValues(11, w.peek(slow).Remaining)
+	}},
 	{claim: "a bucket drains its oldest charges first", run: func(w *world) {
 		c := tokenBucket(1, sec, 10)
 		first, second := w.allow(c.N(4)), w.allow(c.N(4))

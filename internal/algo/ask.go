@@ -50,6 +50,22 @@ func NewAsk(op *ratelimit.Op, i int) (a Ask) {
 // thrown away: a limit with a Count of 0 neither reads usage nor stores any.
 func (a *Ask) Stateless() bool { return a.Limit.Count() == 0 && a.Verb != ratelimit.VerbReset }
 
+// keepsRate reports whether the verb may carry a Count that is out of date, which a bucket must not take up.
+func (a *Ask) keepsRate() bool {
+	return a.Verb == ratelimit.VerbInspect || a.Verb == ratelimit.VerbRefund || a.Verb == ratelimit.VerbCancel
+}
+
+// Advance is [State.Advance] for this ask.
+func (a *Ask) Advance(s *State, now int64) (restamped bool) {
+	if !a.keepsRate() || !a.Limit.Algorithm().IsBucket() || s.IsZero() {
+		return s.Advance(a.Limit, now)
+	}
+	rate, steppedBack := s.Rate, now < s.Stamp
+	s.Advance(a.Limit, now)
+	s.Rate = rate
+	return steppedBack
+}
+
 // Fits reports whether the claim passes on s, which has been advanced.
 func (a *Ask) Fits(s *State) bool { return s.atMost(a.Room) }
 
@@ -58,6 +74,9 @@ func (a *Ask) Fits(s *State) bool { return s.atMost(a.Room) }
 // whether s must be written.
 func (a *Ask) Settle(s *State, key string, admitted bool, now int64, d *ratelimit.Decision) (changed bool) {
 	l := a.Limit
+	if !a.keepsRate() {
+		s.Rate = l.Count() // an earlier ask in the same batch may have had another
+	}
 	o := Outcome{Fits: a.Fits(s)}
 	if admitted && a.Verb == ratelimit.VerbAllow && l.Algorithm().IsBucket() {
 		o.Delay = s.until(l, a.turn(), now)

@@ -1,7 +1,7 @@
 // Package algo holds the five algorithms as pure functions of a key's state, a
 // limit, a cost and the time. Times are microseconds since the Unix epoch.
 //
-// A store brings a [State] up to date with Advance, tests it with [Ask.Fits], and
+// A store brings a [State] up to date with [Ask.Advance], tests it with [Ask.Fits], and
 // finishes with [Ask.Settle]. The files in the scripts package are their Lua twins.
 package algo
 
@@ -108,7 +108,7 @@ func (s *State) until(l *ratelimit.Limit, room Level, now int64) int64 {
 	}
 	switch l.Algorithm() {
 	case ratelimit.TokenBucket, ratelimit.LeakyBucket:
-		return drainTime(s.minus(room, period(l)), l.Count(), period(l))
+		return drainTime(s.minus(room, period(l)), s.Rate, period(l))
 	case ratelimit.FixedWindow:
 		return (s.Stamp+1)*period(l) - now
 	default:

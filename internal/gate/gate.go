@@ -74,13 +74,16 @@ func Pass(ctx context.Context, lim *ratelimit.Limiter, entries []Entry, maxWait 
 
 // bookedAhead reports whether l's denial already allowed for all the time that the request would wait.
 func bookedAhead(entries []Entry, l *ratelimit.Limit) bool {
-	together := 0
+	return l.Algorithm() == ratelimit.LeakyBucket || l.Algorithm() == ratelimit.TokenBucket && enforced(entries) == 1
+}
+
+func enforced(entries []Entry) (n int) {
 	for i := range entries {
-		if !entries[i].Shadow && !entries[i].queues() {
-			together++
+		if !entries[i].Shadow {
+			n++
 		}
 	}
-	return l.Algorithm() == ratelimit.LeakyBucket || l.Algorithm() == ratelimit.TokenBucket && together == 1
+	return n
 }
 
 // Book charges all the enforced claims or none, and does not sleep: the request may go after
@@ -88,6 +91,9 @@ func bookedAhead(entries []Entry, l *ratelimit.Limit) bool {
 func Book(ctx context.Context, lim *ratelimit.Limiter, entries []Entry, maxDelay, maxQueue time.Duration) (ratelimit.Decision, error) {
 	t := trips.Get().(*trip)
 	defer trips.Put(t)
+	if enforced(entries) > 1 {
+		maxDelay = 0 // a loan would move the request off its place in a queue
+	}
 	t.together(ratelimit.VerbAllow, entries, maxDelay, maxQueue <= 0)
 	for i := range entries {
 		if e := &entries[i]; !e.Shadow {
