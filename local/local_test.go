@@ -37,7 +37,9 @@ func newFixture(t *testing.T, maxKeys int) *fixture {
 
 func (f *fixture) allow(c ratelimit.Claim) ratelimit.Decision {
 	d, err := f.Allow(context.Background(), c)
-	require.NoError(f.t, err)
+	if err != nil { // require is slow for a million calls
+		f.t.Fatal(err)
+	}
 	return d
 }
 
@@ -133,13 +135,24 @@ func TestAKnownKeyAllocatesNothing(t *testing.T) {
 	})
 }
 
-func TestAKeyTakesUnder100Bytes(t *testing.T) {
-	heap := func() int {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int(stats.HeapAlloc)
+func heap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestMemoryFollowsTheKeysInUse(t *testing.T) {
+	before, f := heap(), newFixture(t, 20_000)
+	for round := range 100 {
+		f.use(limit(ratelimit.TokenBucket, 10, time.Second), round*1000, round*1000+999, 1)
+		f.now = f.now.Add(2 * time.Minute)
 	}
+	assert.Less(t, heap()-before, 5*1000*100)
+	runtime.KeepAlive(f)
+}
+
+func TestAKeyTakesUnder100Bytes(t *testing.T) {
 	const keys, keyText = 250_000, 16
 	before := heap()
 	f := newFixture(t, keys)

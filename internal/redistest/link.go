@@ -3,6 +3,7 @@ package redistest
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit"
@@ -18,9 +19,14 @@ type Link struct {
 	Ops atomic.Int64
 }
 
+// oneThread makes each round trip atomic, as a script is in Redis.
+var oneThread sync.Mutex
+
 // Do implements [ratelimit.Store].
 func (l *Link) Do(ctx context.Context, ops []ratelimit.Op) {
 	l.Ops.Add(int64(len(ops)))
+	oneThread.Lock()
+	defer oneThread.Unlock()
 	var err error
 	if l.Down.Load() {
 		err = fmt.Errorf("%w: the link is down (%w)", ratelimit.ErrUnavailable, fault.ErrNotRun)

@@ -12,6 +12,10 @@ import (
 // room, so that a key in regular use is not inserted over and over.
 const linger = int64(time.Minute / time.Microsecond)
 
+// lookAhead is how many entries an insertion checks for a place to reuse, while there is room.
+// It keeps a table whose keys come and go within a small multiple of those in use.
+const lookAhead = 12
+
 // rank says how much forgetting an entry would forgive.
 type rank struct {
 	until    int64   // when the usage is 0
@@ -45,8 +49,11 @@ func (s *Shard[V]) RankBy(position int, l *ratelimit.Limit, remaining, at, reset
 func (s *Shard[V]) victim(now int64) int {
 	n, start := len(s.entries), 0
 	if n > 0 { // starting at random spreads ties
-		if start = rand.IntN(n); s.entries[start].rank.until < now-linger {
-			return start
+		start = rand.IntN(n)
+	}
+	for i := start; i < min(start+lookAhead, n); i++ {
+		if s.entries[i].rank.until < now-linger {
+			return i
 		}
 	}
 	// Shards fill evenly, so one that is empty in a full table is all but impossible.
