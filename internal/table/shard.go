@@ -85,8 +85,9 @@ func (s *Shard[V]) grow() (position int) {
 	if 2*(n+1) > len(s.index) {
 		s.reindex(max(2*len(s.index), 4))
 	}
-	if n == cap(s.entries) { // append would leave more memory spare
-		s.entries = append(slices.Grow([]entry[V](nil), n+n/16+1), s.entries...)
+	if n == cap(s.entries) { // doubling past a full table's share would waste much of its memory
+		size := max(min(2*n, s.table.share), n+n/16+1)
+		s.entries = append(slices.Grow([]entry[V](nil), size), s.entries...)
 	}
 	s.entries = s.entries[:n+1]
 	return n

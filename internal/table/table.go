@@ -35,6 +35,7 @@ type Table[V any] struct {
 	shards []Shard[V]
 	seed   maphash.Seed
 	spare  *atomic.Int64 // room for more keys, across all shards
+	share  int           // of the keys, for each shard
 }
 
 // New returns a table that holds up to maxKeys keys.
@@ -43,7 +44,7 @@ func New[V any](maxKeys int) *Table[V] {
 	if maxKeys <= 8*shardSize {
 		n = 1 // so that the order of eviction is exact
 	}
-	t := &Table[V]{shards: make([]Shard[V], n), seed: maphash.MakeSeed(), spare: new(atomic.Int64)}
+	t := &Table[V]{shards: make([]Shard[V], n), seed: maphash.MakeSeed(), spare: new(atomic.Int64), share: maxKeys / n}
 	t.spare.Store(int64(maxKeys))
 	for i := range t.shards {
 		t.shards[i].table = t
