@@ -22,7 +22,15 @@ import (
 	"github.com/ratelimit/ratelimit/storetest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(settled{m}) }
+
+// settled waits for go-redis's redialler, which sleeps for a second before it sees that its client has closed.
+type settled struct{ *testing.M }
+
+func (s settled) Run() int {
+	defer time.Sleep(1500 * time.Millisecond)
+	return s.M.Run()
+}
 
 func TestConformance(t *testing.T) {
 	storetest.Run(t, func(_ *testing.T, now func() time.Time) ratelimit.Store {
