@@ -70,6 +70,12 @@ func (b *browser) tabTo(label string) {
 	}
 }
 
+// press clicks a button wherever it is, since rows change places as their counts do.
+func (b *browser) press(label string) {
+	b.Helper()
+	require.True(b, b.holds(`document.querySelector('[aria-label="`+label+`"]').click() ?? true`), label)
+}
+
 func (b *browser) look(name, scheme string, width int64) {
 	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
 	require.NoError(b, err)
@@ -119,14 +125,14 @@ func TestAnOperatorFindsABlockedKeyAndResetsIt(t *testing.T) {
 	b.tabTo("Look up alice under api-stricter")
 	b.do(chromedp.KeyEvent(kb.Enter))
 	b.sees("Would be blocked for")
-	b.do(chromedp.Click(`[aria-label="Look up alice under api"]`))
+	b.press("Look up alice under api")
 	b.sees("Blocked for")
 	b.look("light", "light", 1060)
 	b.look("narrow", "dark", 340)
 	assert.Equal(t, 429, r.allow(t, "alice").status)
 	b.do(chromedp.SendKeys("#lookup-key", "nobody"+kb.Enter))
 	b.sees("Not blocked under api: 20 of 20 left")
-	b.do(chromedp.Click(`[aria-label="Look up alice under api"]`))
+	b.press("Look up alice under api")
 	b.sees("under api: 0 of 20 left")
 	b.tabTo("Reset this key")
 	b.do(chromedp.KeyEvent(kb.Enter))

@@ -38,12 +38,14 @@ const keyText = (key) => key === "" ? "(no key: one shared quota)" : key.replace
 function syncRows(list, template, items, idOf, fill) {
   const rows = new Map([...list.children].map((row) => [row.dataset.id, row]));
   const still = list.matches(":focus-within, :hover");
-  for (const item of items) {
+  for (const [position, item] of items.entries()) {
     const id = String(idOf(item));
     const row = rows.get(id) ?? $(template).content.firstElementChild.cloneNode(true);
     row.dataset.id = id;
     fill(row, item);
-    if (!rows.delete(id) || !still) list.append(row);
+    const isNew = !rows.delete(id);
+    if (isNew && still) list.append(row);
+    else if (!still && list.children[position] !== row) list.insertBefore(row, list.children[position] ?? null);
   }
   rows.forEach((row) => row.remove());
 }
