@@ -2,7 +2,6 @@ package ratelimit
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -25,22 +24,38 @@ const (
 	SlidingWindow
 )
 
-var algorithmNames = []string{"token_bucket", "leaky_bucket", "fixed_window", "sliding_log", "sliding_window"}
+// algorithms says what a [Spec] may hold for each. How each counts is in internal/algo.
+var algorithms = [...]struct {
+	name                   string
+	maxCount               int64
+	bucket, queue, slotted bool
+}{
+	TokenBucket:   {name: "token_bucket", maxCount: maxCount, bucket: true},
+	LeakyBucket:   {name: "leaky_bucket", maxCount: maxCount, bucket: true, queue: true},
+	FixedWindow:   {name: "fixed_window", maxCount: maxCount},
+	SlidingLog:    {name: "sliding_log", maxCount: maxLogCount},
+	SlidingWindow: {name: "sliding_window", maxCount: maxCount, slotted: true},
+}
+
+func (a Algorithm) known() bool { return int(a) < len(algorithms) }
 
 // IsBucket reports whether usage drains steadily, so that places can be booked ahead.
-func (a Algorithm) IsBucket() bool { return a <= LeakyBucket }
+func (a Algorithm) IsBucket() bool { return a.known() && algorithms[a].bucket }
+
+// IsQueue reports whether callers leave one at a time, evenly spaced.
+func (a Algorithm) IsQueue() bool { return a.known() && algorithms[a].queue }
 
 // String returns the algorithm's name, such as "token_bucket".
 func (a Algorithm) String() string {
-	if a > SlidingWindow {
+	if !a.known() {
 		return fmt.Sprintf("Algorithm(%d)", uint8(a))
 	}
-	return algorithmNames[a]
+	return algorithms[a].name
 }
 
 // MarshalText returns the algorithm's name.
 func (a Algorithm) MarshalText() ([]byte, error) {
-	if a > SlidingWindow {
+	if !a.known() {
 		return nil, unknownAlgorithm(a.String())
 	}
 	return []byte(a.String()), nil
@@ -48,14 +63,19 @@ func (a Algorithm) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads an algorithm's name, in any letter case.
 func (a *Algorithm) UnmarshalText(text []byte) error {
-	i := slices.Index(algorithmNames, strings.ToLower(string(text)))
-	if i < 0 {
-		return unknownAlgorithm(string(text))
+	for i := range algorithms {
+		if strings.EqualFold(algorithms[i].name, string(text)) {
+			*a = Algorithm(i)
+			return nil
+		}
 	}
-	*a = Algorithm(i)
-	return nil
+	return unknownAlgorithm(string(text))
 }
 
 func unknownAlgorithm(name string) error {
-	return invalid("Algorithm %q: must be one of %s", name, strings.Join(algorithmNames, ", "))
+	var names []string
+	for i := range algorithms {
+		names = append(names, algorithms[i].name)
+	}
+	return invalid("Algorithm %q: must be one of %s", name, strings.Join(names, ", "))
 }

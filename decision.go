@@ -11,11 +11,13 @@ type Decision struct {
 	Never bool
 	// Degraded means that a fallback answered in place of the shared store.
 	Degraded bool
-	// Unavailable means denied by a fallback that fails closed, not by the quota.
+	// Unavailable means denied by a fallback that fails closed, or whose store is too busy; not by the quota.
 	Unavailable bool
 
 	// Limit is the strictest claim's limit.
 	Limit *Limit
+	// Used is the usage after the call, rounded up. Charges and loans can take it past the capacity.
+	Used int64
 	// Remaining is the capacity less the usage after the call, rounded down, never negative.
 	Remaining int64
 	// RetryAfter is the time until the same call passes, given no other traffic.
@@ -28,6 +30,9 @@ type Decision struct {
 
 	// Receipt is what a store needs to refund the claim. Callers need not read it.
 	Receipt Receipt
+	// Trace lets a fallback tell, from two decisions of [Store.Do], what others charged
+	// between them. docs/architecture.md says what it holds for each algorithm.
+	Trace int64
 
 	each *claimDecision // of a call with several claims
 }

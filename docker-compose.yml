@@ -3,7 +3,9 @@
 services:
   redis:
     image: redis:8-alpine
-    command: [redis-server, --save, "", --maxmemory-policy, noeviction]
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    volumes:
+      - redis-data:/data
     ports:
       - 127.0.0.1:6379:6379
 
@@ -30,6 +32,9 @@ services:
 
   backend:
     image: traefik/whoami
+
+volumes:
+  redis-data:
 
 networks:
   default:

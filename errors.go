@@ -15,6 +15,11 @@ var (
 	ErrTooLarge = errors.New("ratelimit: cost exceeds capacity")
 	// ErrUnavailable reports that the store could not answer.
 	ErrUnavailable = errors.New("ratelimit: store unavailable")
+	// ErrBusy comes with ErrUnavailable from a store that is answering, but has too much
+	// waiting. A fallback refuses such a call, and does not decide it locally.
+	ErrBusy = errors.New("too many calls are waiting")
+	// ErrNotRun comes with a store's error if the operation certainly changed nothing.
+	ErrNotRun = errors.New("nothing was charged")
 )
 
 func invalid(format string, args ...any) error {

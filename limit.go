@@ -65,7 +65,7 @@ func NewLimit(spec Spec) (*Limit, error) {
 		return nil, err
 	}
 	spec.Period = (spec.Period + time.Microsecond - 1).Truncate(time.Microsecond)
-	if spec.Algorithm == SlidingWindow {
+	if algorithms[spec.Algorithm].slotted {
 		spec.Slots = cmp.Or(spec.Slots, defaultSlots)
 	}
 	l := &Limit{spec: spec, capacity: spec.Count}
@@ -88,22 +88,23 @@ func MustLimit(spec Spec) *Limit {
 }
 
 func (s Spec) validate() error {
-	switch {
+	if !s.Algorithm.known() {
+		return unknownAlgorithm(s.Algorithm.String())
+	}
+	switch takes := algorithms[s.Algorithm]; {
 	case s.Name == "":
 		return invalid("Name: must not be empty")
-	case s.Algorithm > SlidingWindow:
-		return unknownAlgorithm(s.Algorithm.String())
-	case s.Algorithm == SlidingLog && s.Count > maxLogCount:
-		return invalid("Count %d: must be at most %d for a sliding_log", s.Count, maxLogCount)
+	case takes.maxCount < maxCount && s.Count > takes.maxCount:
+		return invalid("Count %d: must be at most %d for a %v", s.Count, takes.maxCount, s.Algorithm)
 	case s.Count < 0 || s.Count > maxCount:
 		return invalid("Count %d: must be from 0 to %d", s.Count, int64(maxCount))
 	case s.Period < minPeriod || s.Period > maxPeriod:
 		return invalid("Period %v: must be from 1ms to 366 days", s.Period)
 	case s.Burst < 0 || s.Burst > maxCount:
 		return invalid("Burst %d: must be from 0 to %d", s.Burst, int64(maxCount))
-	case s.Burst != 0 && s.Count != 0 && !s.Algorithm.IsBucket():
+	case s.Burst != 0 && s.Count != 0 && !takes.bucket:
 		return invalid("Burst %d: only buckets have one, not a %v", s.Burst, s.Algorithm)
-	case s.Slots != 0 && s.Algorithm != SlidingWindow:
+	case s.Slots != 0 && !takes.slotted:
 		return invalid("Slots %d: only a sliding_window has them, not a %v", s.Slots, s.Algorithm)
 	case s.Slots != 0 && (s.Slots < minSlots || s.Slots > maxSlots):
 		return invalid("Slots %d: must be from %d to %d", s.Slots, minSlots, maxSlots)

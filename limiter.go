@@ -3,6 +3,7 @@ package ratelimit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -19,12 +20,12 @@ import (
 // the context's error, so settle up after a request with [context.WithoutCancel].
 type Limiter struct {
 	store Store
-	quick QuickStore // store, if it is one
+	quick quickStore // store, if it is one
 }
 
 // New returns a Limiter over store. Closing the store is left to the caller.
 func New(store Store) *Limiter {
-	quick, _ := store.(QuickStore)
+	quick, _ := store.(quickStore)
 	return &Limiter{store: store, quick: quick}
 }
 
@@ -102,9 +103,9 @@ func (op *Op) prepare() error {
 		return err
 	}
 	switch n := len(op.Claims); {
-	case op.Verb > VerbReset:
+	case !op.Verb.known():
 		return invalid("Verb %d", op.Verb)
-	case op.Verb < VerbBackfill || op.Verb > VerbCancel:
+	case !op.Verb.Revisits():
 		op.Decisions = slices.Grow(op.Decisions[:0], n)[:n]
 	case len(op.Decisions) != n:
 		return invalid("number of Decisions %d: must be %d, one for each claim", len(op.Decisions), n)
@@ -161,6 +162,8 @@ func (l *Limiter) run(ctx context.Context, verb Verb, maxDelay time.Duration, ea
 		return Decision{}, err
 	}
 	switch l.store.Do(ctx, c.op[:]); {
+	case op.Err != nil && errors.Is(op.Err, ctx.Err()):
+		return Decision{}, ctx.Err()
 	case op.Err != nil:
 		return Decision{}, op.Err
 	case len(op.Decisions) == 1:

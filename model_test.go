@@ -87,13 +87,17 @@ func (s modelState) usage(c modelClaim, t int64) *big.Rat {
 	return rat(sum)
 }
 
-// at returns the state as of now, and whether it is restamped.
+// at returns the state as of now, and whether the clock has stepped back.
 func (s modelState) at(c modelClaim, now int64) (modelState, bool) {
 	if s.level == nil {
 		s.level = rat(0)
 	}
 	if c.bucket() {
-		return modelState{level: s.usage(c, now), stamp: now, rate: c.spec.Count}, s.level.Sign() > 0 && (now < s.stamp || s.rate != c.spec.Count)
+		next := modelState{level: s.usage(c, now), stamp: now, rate: s.rate}
+		if next.level.Sign() == 0 {
+			next.rate = c.spec.Count
+		}
+		return next, s.level.Sign() > 0 && now < s.stamp
 	}
 	step, life := c.step(now)
 	var back int64
@@ -111,6 +115,9 @@ func (s modelState) at(c modelClaim, now int64) (modelState, bool) {
 func (s modelState) fits(c modelClaim, t, maxDelay int64) bool {
 	if c.spec.Count == 0 || c.cost > c.capacity() {
 		return false
+	}
+	if c.bucket() { // a caller who is admitted waits at the claim's own rate
+		s = modelState{level: s.usage(c, t), stamp: t, rate: c.spec.Count}
 	}
 	after := add(s.usage(c, t), rat(c.cost))
 	switch c.spec.Algorithm {
@@ -162,7 +169,7 @@ func (s *modelState) refund(c modelClaim, r modelReceipt, now int64, onlyLast bo
 		step, _ := c.step(r.at)
 		s.remove(cost, func(m modelCharge) bool { return m.step == step })
 	} else if now >= r.at {
-		if left := less(r.level, c.drain(now-r.at, max(r.rate, c.spec.Count))); !onlyLast || atMost(s.level, left) {
+		if left := less(r.level, c.drain(now-r.at, max(r.rate, c.spec.Count, s.rate))); !onlyLast || atMost(s.level, left) {
 			s.level = less(s.level, least(left, rat(cost)))
 		}
 	}
@@ -196,30 +203,38 @@ func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelRecei
 		if c.spec.Count > 0 {
 			states[i] = m[c.id()]
 		}
-		rated := c
-		if s := states[i]; (verb == ratelimit.VerbInspect || verb == ratelimit.VerbRefund || verb == ratelimit.VerbCancel) && c.bucket() && s.level != nil && s.level.Sign() > 0 {
-			rated.spec.Count = s.rate
-		}
-		states[i], restamped[i] = states[i].at(rated, now)
+		states[i], restamped[i] = states[i].at(c, now)
 		admitted = admitted && states[i].fits(c, now, maxDelay)
 	}
 	for i, c := range claims {
 		s, write := states[i], true
-		d := ratelimit.Decision{Allowed: verb > ratelimit.VerbCharge || s.fits(c, now, maxDelay)}
+		d := ratelimit.Decision{Allowed: !verb.Decides() || s.fits(c, now, maxDelay)}
 		receipt := modelReceipt{at: now, rate: c.spec.Count, level: rat(0)}
+		takesRate := c.spec.Count > s.rate || c.spec.Count < s.rate && admitted && c.cost > 0
+		if c.bucket() && takesRate && (verb == ratelimit.VerbAllow || verb == ratelimit.VerbCharge) {
+			s.rate, restamped[i] = c.spec.Count, true
+		}
+		used := -floor(new(big.Rat).Neg(s.usage(c, now)))
 		if verb == ratelimit.VerbAllow && admitted && c.bucket() {
 			d.Delay = soonest(func(wait int64) bool { return s.mayGo(c, now+wait) })
 		}
 		switch {
 		case verb == ratelimit.VerbReset:
 			s = modelState{level: rat(0)}
-		case c.spec.Count == 0:
+		case c.spec.Count == 0 || verb == ratelimit.VerbPeek:
 			write = false
 		case c.cost > 0 && (verb == ratelimit.VerbAllow && admitted || verb == ratelimit.VerbCharge):
 			s.charge(c, now, now)
 			receipt.cost, receipt.level = c.cost, s.level
-		case verb == ratelimit.VerbBackfill:
-			s.charge(c, min(earlier[i].at, now), now)
+		case verb == ratelimit.VerbBackfill || verb == ratelimit.VerbRestore || verb == ratelimit.VerbRaise:
+			taken := c
+			if verb == ratelimit.VerbRestore {
+				taken.cost = max(min(c.cost, c.capacity()-used), 0)
+			} else if verb == ratelimit.VerbRaise {
+				taken.cost = max(c.cost-used, 0)
+			}
+			s.charge(taken, min(earlier[i].at, now), now)
+			receipt.cost, receipt.level = taken.cost, s.level
 		case verb == ratelimit.VerbRefund || verb == ratelimit.VerbCancel:
 			s.refund(c, earlier[i], now, verb == ratelimit.VerbCancel)
 		case verb == ratelimit.VerbCredit:
@@ -231,6 +246,7 @@ func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelRecei
 		if write {
 			m[c.id()] = s
 		}
+		d.Used = -floor(new(big.Rat).Neg(s.usage(c, now)))
 		d.Remaining = floor(less(rat(c.capacity()), s.usage(c, now)))
 		d.ResetAfter = soonest(func(wait int64) bool { return s.usage(c, now+wait).Sign() == 0 })
 		if d.Never = !d.Allowed && (c.spec.Count == 0 || c.cost > c.capacity()); !d.Allowed && !d.Never {

@@ -70,14 +70,15 @@ func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ra
 		require.NoError(t, other.Do(t.Context(), twins))
 
 		for i, call := range calls {
-			where := fmt.Sprintf("seed %d, round %d, verb %d on %+v", seed, round, call.op.Verb, call.claims)
+			where := fmt.Sprintf("seed %d, round %d, verb %v on %+v", seed, round, call.op.Verb, call.claims)
 			want, receipts := reference.do(call.op.Verb, call.claims, call.earlier, min(call.op.MaxDelay.Microseconds(), century), clock.Load())
 			for j, got := range ops[i].Decisions {
+				got.Trace, twins[i].Decisions[j].Trace = 0, 0 // only differences of it mean anything
 				want[j].Limit, want[j].Receipt = call.op.Claims[j].Limit(), got.Receipt
 				require.Equal(t, want[j], got, "local differs from the model: %s", where)
 				require.Equal(t, receipts[j].cost, got.Receipt.Cost, where)
 				require.Equal(t, got, twins[i].Decisions[j], "Lua differs from local: %s", where)
-				if got.Receipt.Cost > 0 {
+				if got.Receipt.Cost > 0 && call.op.Verb.Decides() {
 					g.charges = append(g.charges, pastCharge{call.claims[j], receipts[j], got})
 				}
 			}
@@ -164,9 +165,9 @@ func (g *generator) claim() modelClaim {
 func (g *generator) call(now int64) (call modelCall) {
 	if call.op.Verb = ratelimit.VerbAllow; g.IntN(2) == 0 {
 		call.op.Verb = []ratelimit.Verb{
-			ratelimit.VerbPeek, ratelimit.VerbInspect, ratelimit.VerbCharge, ratelimit.VerbCharge, ratelimit.VerbBackfill, ratelimit.VerbBackfill,
+			ratelimit.VerbPeek, ratelimit.VerbRestore, ratelimit.VerbRaise, ratelimit.VerbCharge, ratelimit.VerbCharge, ratelimit.VerbBackfill, ratelimit.VerbBackfill,
 			ratelimit.VerbRefund, ratelimit.VerbRefund, ratelimit.VerbCancel, ratelimit.VerbCredit, ratelimit.VerbReset,
-		}[g.IntN(11)]
+		}[g.IntN(12)]
 	}
 	for range []int{1, 1, 2, 4}[g.IntN(4)] {
 		c := g.claim()

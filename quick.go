@@ -5,44 +5,31 @@ import (
 	"time"
 )
 
-// QuickStore is a [Store] with a shortcut for the commonest call. It pays only where a
-// decision takes nanoseconds, and copying an Op and a Decision would add half as much again.
-type QuickStore interface {
-	Store
-	// QuickAllow is Do for a VerbAllow with no MaxDelay, on one claim whose cost is from 1
-	// to the capacity. It may do nothing and return false, and the Limiter then calls Do.
-	QuickAllow(Claim) (QuickDecision, QuickReceipt, bool)
+// quickStore is a [Store] with a shortcut for the commonest call. It pays only where a
+// decision takes nanoseconds: returning a whole Decision, and not numbers in registers, adds a tenth.
+type quickStore interface {
+	// QuickAllow is Do for a VerbAllow with no MaxDelay, on one claim whose cost is from 1 to
+	// the capacity. It returns the time, the usage afterwards in units and parts as a [Receipt]
+	// has them, and a retry of 0 if the claim passed. It may do nothing and return false.
+	QuickAllow(Claim) (at, units, part int64, retry, reset time.Duration, answered bool)
 }
-
-// QuickDecision is a [Decision]'s figures, in few enough fields to stay in registers.
-type QuickDecision struct {
-	Degraded   bool
-	Remaining  int64
-	RetryAfter time.Duration // 0 if, and only if, the claim was allowed
-	ResetAfter time.Duration
-}
-
-// QuickReceipt is what a [Receipt] holds beyond its claim.
-type QuickReceipt struct{ At, Level, Part int64 }
 
 func (l *Limiter) allow(ctx context.Context, claims []Claim, d *Decision) (err error) {
-	if l.quick != nil && len(claims) == 1 {
-		if c := claims[0]; c.limit != nil && c.cost > 0 && c.cost <= c.limit.capacity && ctx.Err() == nil {
-			if q, r, ok := l.quick.QuickAllow(c); ok {
-				q.Expand(r, c, d)
-				return nil
+	if l.quick != nil && len(claims) == 1 && claims[0].couldFit() && ctx.Err() == nil {
+		c := &claims[0]
+		if at, units, part, retry, reset, answered := l.quick.QuickAllow(*c); answered {
+			d.Limit, d.RetryAfter, d.ResetAfter = c.limit, retry, reset
+			d.Used = units + min(part, 1)
+			d.Remaining = max(c.limit.capacity-d.Used, 0)
+			d.Receipt.Key, d.Receipt.At = c.key, at
+			if retry == 0 {
+				d.Allowed, d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = true, c.cost, units, part
 			}
+			return nil
 		}
 	}
 	*d, err = l.run(ctx, VerbAllow, 0, nil, claims)
 	return err
 }
 
-// Expand fills in d, which is zero, with the decision on c.
-func (q QuickDecision) Expand(r QuickReceipt, c Claim, d *Decision) {
-	d.Degraded, d.Limit, d.Remaining, d.RetryAfter, d.ResetAfter = q.Degraded, c.limit, q.Remaining, q.RetryAfter, q.ResetAfter
-	d.Receipt.Key, d.Receipt.At = c.key, r.At
-	if q.RetryAfter == 0 {
-		d.Allowed, d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = true, c.cost, r.Level, r.Part
-	}
-}
+func (c *Claim) couldFit() bool { return c.limit != nil && c.cost > 0 && c.cost <= c.limit.capacity }

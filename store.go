@@ -27,36 +27,24 @@ type Op struct {
 
 	// Decisions receives one decision for each claim. Allowed says whether that claim
 	// fit, even if another's denial left it uncharged; [Strictest] gives the outcome.
-	// VerbRefund, VerbCancel and VerbBackfill first read an earlier decision here.
+	// A verb that [Verb.Revisits] first reads an earlier decision here.
 	Decisions []Decision
-	// Err is set, and Decisions is meaningless, if the operation got no answer.
+	// Err is set, and Decisions is meaningless, if the operation got no answer. The
+	// operation may still have run, unless Err wraps [ErrNotRun]. If it wraps a [Pending],
+	// the answer is on its way.
 	Err error
 }
 
-// Verb says what an [Op] does.
-type Verb uint8
+// Pending is the error of an operation whose caller was released while it was under way.
+type Pending struct {
+	// Err says why the caller was released: [ErrUnavailable], or its context's error.
+	Err error
+	// Await blocks for a bounded time, and returns a copy of the operation as it ended.
+	// The copy's Err is never a Pending.
+	Await func() Op
+}
 
-const (
-	// VerbAllow charges all the claims if each fits, and otherwise none.
-	VerbAllow Verb = iota
-	// VerbPeek reports what VerbAllow would decide.
-	VerbPeek
-	// VerbInspect is VerbPeek for an onlooker, who may not know the key's Count: a bucket keeps its rate.
-	VerbInspect
-	// VerbCharge charges the claims whether or not they fit.
-	VerbCharge
-	// VerbBackfill charges the claims as of the earlier decisions' Receipt.At.
-	VerbBackfill
-	// VerbRefund gives back what the earlier decisions charged and still counts, up to each claim's cost.
-	VerbRefund
-	// VerbCancel is VerbRefund for a place in a bucket, but only if nobody has booked behind it.
-	VerbCancel
-	// VerbCredit lowers usage by each claim's cost, oldest charges first.
-	VerbCredit
-	// VerbReset forgets usage.
-	VerbReset
-)
+func (p *Pending) Error() string { return p.Err.Error() }
 
-// Decides reports whether the verb tests claims against their limits. The other
-// verbs only adjust usage: their decisions are Allowed, and describe what is left.
-func (v Verb) Decides() bool { return v <= VerbCharge }
+// Unwrap returns p.Err.
+func (p *Pending) Unwrap() error { return p.Err }

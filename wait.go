@@ -27,7 +27,7 @@ func (l *Limiter) Wait(ctx context.Context, claims ...Claim) (Decision, error) {
 				return Decision{Limit: d.Limit, Degraded: d.Degraded}, err
 			}
 			return d, nil
-		case d.Never, d.Unavailable, namesOneBucket(claims) && !awaitsSharedStore(ctx, &d), d.RetryAfter > timeLeft(ctx):
+		case d.Never, d.Unavailable, namesOneBucket(claims) && !awaitsSharedStore(&d), d.RetryAfter > timeLeft(ctx):
 			return d, d.Err()
 		}
 		if err := sleep(ctx, d.RetryAfter); err != nil {
@@ -50,12 +50,8 @@ func (d Decision) Err() error {
 	return fmt.Errorf("%w: %v, retry after %v", ErrLimited, d.Limit, d.RetryAfter)
 }
 
-// awaitsSharedStore reports whether d denied a cost that only a fallback's share is too small
-// for. A token bucket lends anything else to a caller with no deadline.
-func awaitsSharedStore(ctx context.Context, d *Decision) bool {
-	_, hasDeadline := ctx.Deadline()
-	return d.Degraded && !hasDeadline && d.Limit.Algorithm() == TokenBucket
-}
+// awaitsSharedStore reports whether d may have denied a cost that only a fallback's share is too small for.
+func awaitsSharedStore(d *Decision) bool { return d.Degraded && !d.Limit.Algorithm().IsQueue() }
 
 func namesOneBucket(claims []Claim) bool {
 	for _, c := range claims {

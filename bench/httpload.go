@@ -17,7 +17,7 @@ func (s *session) httpCaller(addr string, request func(key string) string) decid
 		net.Conn
 		in *bufio.Reader
 	}
-	idle := make(chan conn, 1024)
+	idle := make(chan conn, 4096)
 	s.Cleanup(func() {
 		for len(idle) > 0 {
 			_ = (<-idle).Close()

@@ -11,6 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/fallback"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/local"
 	"github.com/ratelimit/ratelimit/redislimit"
 )
 
@@ -52,6 +53,22 @@ func (r *rig) client(pool int) redis.UniversalClient {
 }
 
 func (r *rig) store() ratelimit.Store { return redislimit.New(r.client(0), nil) }
+
+// withFallback is a contender that starts afresh for each turn. A fallback that saw Redis
+// flushed would tell it everything that it knew.
+func (r *rig) withFallback(w *work, l *ratelimit.Limit) contender {
+	client, flush := r.client(0), w.before
+	var store ratelimit.Store = local.New(nil)
+	var decide decider
+	r.Cleanup(func() { _ = store.Close() })
+	w.before = func() {
+		r.check(store.Close())
+		flush()
+		store = fallback.New(redislimit.New(client, nil), nil)
+		decide = allow("", ratelimit.New(store), l).decide
+	}
+	return contender{"ours, with fallback", ours, func(key string) (bool, error) { return decide(key) }}
+}
 
 // info adds up some fields of INFO over the servers.
 func (r *rig) info(section, fields string) (sum float64) {
@@ -103,7 +120,7 @@ func redisRows() []row {
 			r := start(s)
 			w := r.work(keys(), callers)
 			w.denied = count == 1
-			contenders := []contender{allow("ours, with fallback", s.limiter(fallback.New(r.store(), nil)), newLimit(ratelimit.TokenBucket, count))}
+			contenders := []contender{r.withFallback(w, newLimit(ratelimit.TokenBucket, count))}
 			for _, a := range algorithms {
 				contenders = append(contenders, allow("ours, "+a.String(), s.limiter(r.store()), newLimit(a, count)))
 			}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/split"
 )
 
 const (
@@ -17,11 +18,8 @@ const (
 	// maxNames bounds the heartbeat. Further names take the largest count that is known.
 	maxNames = 256
 	// nameLife is how long an instance counts for a name that it has stopped using.
-	nameLife = 10 * time.Minute
-	// maxInstances keeps a cost times the count within an int64.
+	nameLife     = 10 * time.Minute
 	maxInstances = 1_000_000
-	// clockSlack is how far the primary's clock may drift from ours before ours is moved.
-	clockSlack = 5 * time.Millisecond
 	// everyone is the roll that all instances are on. No limit has this name.
 	everyone = ""
 )
@@ -32,41 +30,37 @@ var heartbeat = ratelimit.MustLimit(ratelimit.Spec{
 	Name: "ratelimit.instances", Algorithm: ratelimit.SlidingWindow, Count: maxInstances, Period: beatLife, Slots: 4,
 })
 
-// census learns from the primary how many instances use each limit name, and what time it is there.
+// census learns from the primary how many instances use each limit name.
 type census struct {
 	assumed int64
 	rolls   atomic.Pointer[map[string]*roll] // copied on write
 	mu      sync.Mutex                       // for writers of rolls
 	largest atomic.Int64                     // for names that have no count
-
-	start time.Time
-	epoch atomic.Int64 // the primary's clock at start, in microseconds
+	counted atomic.Bool
 }
 
-// roll counts the instances that use one name.
+// roll is what is known of one name.
 type roll struct {
-	count atomic.Int64 // 0 until it is known
+	count atomic.Int64 // of instances; 0 until it is known
 	used  atomic.Bool
+	votes votes
 
-	// The rest belongs to whoever beats.
+	// The rest belongs to whoever has set beating.
+	beating                         atomic.Bool
 	mine                            ratelimit.Decision
 	previous                        int64
 	lastUsed, nextBeat, unsettledTo time.Time
 }
 
 func newCensus(assumed int) *census {
-	c := &census{assumed: int64(min(assumed, maxInstances)), start: time.Now()}
-	c.epoch.Store(c.start.UnixMicro())
+	c := &census{assumed: int64(min(assumed, maxInstances))}
 	c.largest.Store(c.assumed)
 	c.rolls.Store(&map[string]*roll{})
 	c.note(everyone)
 	return c
 }
 
-// now estimates the primary's clock, so that windows keep their edges through an outage.
-func (c *census) now() int64 { return c.epoch.Load() + time.Since(c.start).Microseconds() }
-
-// note records that this instance uses a name.
+// note records that this instance uses a name, and returns its roll. Past maxNames that is nil.
 func (c *census) note(name string) *roll {
 	rolls := *c.rolls.Load()
 	r := rolls[name]
@@ -74,6 +68,9 @@ func (c *census) note(name string) *roll {
 		c.edit(func(rolls map[string]*roll) {
 			if r = rolls[name]; r == nil {
 				r = &roll{previous: c.assumed}
+				if name != everyone { // others who began to use it just now are not on it yet
+					r.unsettledTo = time.Now().Add(beatEvery)
+				}
 				r.used.Store(true)
 				rolls[name] = r
 			}
@@ -93,59 +90,82 @@ func (c *census) edit(change func(map[string]*roll)) {
 	c.rolls.Store(&rolls)
 }
 
-// instances returns how many instances share the limits of a name.
-func (c *census) instances(name string) int64 {
-	if r := c.note(name); r != nil && r.count.Load() > 0 {
-		return r.count.Load()
+// fleetOf returns how many instances share the limits of a name, and whether its keys stay on one each.
+func (c *census) fleetOf(name string) (instances int64, sticky bool) {
+	r := c.note(name)
+	if r == nil {
+		return c.largest.Load(), false
 	}
-	return c.largest.Load()
+	return cmp.Or(r.count.Load(), c.largest.Load()), r.votes.sticky()
 }
 
-// beat renews this instance's unit on the rolls that are due, and reads them.
-func (c *census) beat(ctx context.Context, primary ratelimit.Store, b *breakers) {
-	now := time.Now()
-	var ops []ratelimit.Op
-	var due []*roll
-	for name, r := range *c.rolls.Load() {
+// beat keeps this instance on its rolls, and reads them, until the store is closed.
+func (s *Store) beat() {
+	for running := true; running; running = s.sleep(beatEvery/2, nil) {
+		now, attempt := time.Now(), s.shards.attempt()
+		due, ops := s.dueBeats(now)
+		if len(ops) > 0 {
+			s.primary.Do(context.Background(), ops) // to the end, so that leave knows what to take back
+		}
+		for i, r := range due {
+			charge := &ops[2*i+1]
+			if charge.Err != nil {
+				s.shards.blame(charge).failed(attempt, charge.Err)
+			}
+			if split.IsPending(charge.Err) {
+				s.work(func() { s.census.read(r, charge, now) })
+			} else {
+				s.census.read(r, charge, now)
+			}
+		}
+	}
+}
+
+// dueBeats returns the rolls to renew, and for each a refund of the last unit and a charge of the next.
+func (s *Store) dueBeats(now time.Time) (due []*roll, ops []ratelimit.Op) {
+	for name, r := range *s.census.rolls.Load() {
+		if r.beating.Swap(true) {
+			continue
+		}
 		if r.used.Swap(false) || name == everyone {
 			r.lastUsed = now
 		}
 		switch claim := heartbeat.For(name); {
-		case !b.reachable(claim.Key()):
-			r.unsettledTo = now.Add(beatLife + beatEvery)
+		case s.shards.stateOf(claim.Key()) == down:
+			r.unsettle()
 		case now.Sub(r.lastUsed) > nameLife:
-			c.edit(func(rolls map[string]*roll) { delete(rolls, name) })
+			s.census.edit(func(rolls map[string]*roll) { delete(rolls, name) })
 		case !now.Before(r.nextBeat):
-			r.nextBeat = now.Add(beatEvery - tick/2)
-			ops, due = append(ops, newOp(ratelimit.VerbRefund, claim, r.mine), newOp(ratelimit.VerbCharge, claim, ratelimit.Decision{})), append(due, r)
-		}
-	}
-	if len(ops) == 0 {
-		return
-	}
-	primary.Do(context.WithoutCancel(ctx), ops) // so that leave knows what to take back
-	for i, r := range due {
-		op := &ops[2*i+1]
-		if r.mine = op.Decisions[0]; op.Err != nil || r.mine.Degraded {
-			// Beats that expire, or arrive late, make the next counts wrong.
-			r.mine, r.unsettledTo = ratelimit.Decision{}, now.Add(beatLife+beatEvery)
-			b.fail(op)
+			r.nextBeat = now.Add(beatEvery * 3 / 4)
+			due = append(due, r)
+			ops = append(ops, newOp(ratelimit.VerbRefund, claim, r.mine), newOp(ratelimit.VerbCharge, claim, ratelimit.Decision{}))
 			continue
 		}
-		r.read(now)
-		if i == 0 && !b.anyOpen() {
-			c.setClock(r.mine.Receipt.At, time.Since(now))
-		}
+		r.beating.Store(false)
 	}
-	c.findLargest()
+	return due, ops
 }
 
-// read takes the larger of two counts, because one may fall between others' beats.
-func (r *roll) read(now time.Time) {
-	if count := maxInstances - r.mine.Remaining; now.After(r.unsettledTo) || r.count.Load() == 0 {
-		r.count.Store(max(count, r.previous))
-		r.previous, r.unsettledTo = count, time.Time{}
+// unsettle ignores the next counts. Beats that expire, or arrive late, make them wrong.
+func (r *roll) unsettle() { r.unsettledTo = time.Now().Add(beatLife + beatEvery) }
+
+// read takes in a beat. It believes the larger of two counts, because one may fall between others' beats.
+func (c *census) read(r *roll, charge *ratelimit.Op, sentAt time.Time) {
+	defer r.beating.Store(false)
+	if split.Await(charge); charge.Err != nil || charge.Decisions[0].Degraded {
+		r.mine = ratelimit.Decision{}
+		r.unsettle()
+		return
 	}
+	if r.mine = charge.Decisions[0]; time.Since(sentAt) > beatEvery {
+		r.unsettle()
+	}
+	if count := r.mine.Used; time.Now().After(r.unsettledTo) || !c.counted.Load() {
+		r.count.Store(max(count, r.previous))
+		r.previous = count
+	}
+	c.findLargest()
+	c.counted.Store(true)
 }
 
 // findLargest prefers names that this instance uses: unrelated services are on the roll of everyone.
@@ -160,27 +180,15 @@ func (c *census) findLargest() {
 	c.largest.Store(cmp.Or(largest, rolls[everyone].count.Load(), c.assumed))
 }
 
-// setClock takes a reading of the primary's clock from a round trip that just ended.
-func (c *census) setClock(reading int64, roundTrip time.Duration) {
-	ahead := reading + roundTrip.Microseconds()/2 - c.now()
-	if time.Duration(max(ahead, -ahead))*time.Microsecond > roundTrip/2+clockSlack {
-		c.epoch.Add(ahead)
-	}
-}
-
 // leave takes this instance off every roll.
-func (c *census) leave(ctx context.Context, primary ratelimit.Store) {
+func (s *Store) leave(ctx context.Context) {
 	var ops []ratelimit.Op
-	for name, r := range *c.rolls.Load() {
-		if r.mine.Receipt.Cost > 0 {
+	for name, r := range *s.census.rolls.Load() {
+		if !r.beating.Swap(true) && r.mine.Receipt.Cost > 0 && s.shards.stateOf(name) != down {
 			ops = append(ops, newOp(ratelimit.VerbRefund, heartbeat.For(name), r.mine))
 		}
 	}
 	if len(ops) > 0 {
-		primary.Do(ctx, ops)
+		s.primary.Do(ctx, ops)
 	}
-}
-
-func newOp(verb ratelimit.Verb, c ratelimit.Claim, earlier ratelimit.Decision) ratelimit.Op {
-	return ratelimit.Op{Verb: verb, Claims: []ratelimit.Claim{c}, Decisions: []ratelimit.Decision{earlier}}
 }

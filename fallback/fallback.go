@@ -1,9 +1,9 @@
 // Package fallback keeps limiting when the shared store cannot answer.
 //
-// While the store is healthy, instances count one another through it. When it fails,
-// each enforces its share of every limit, starting from what it last knew, so the
-// fleet as a whole keeps to the limit. When the store returns, what was granted
-// meanwhile is charged to it. docs/outages.md gives the bounds.
+// While the store is healthy, an instance keeps a record for each key: what the store last
+// said, and how much of the key's traffic comes here. When the store is late or down, the
+// instance decides from that record, within its share. What it grants is charged to the
+// store afterwards. docs/outages.md gives the bounds.
 package fallback
 
 import (
@@ -15,13 +15,12 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/table"
 )
 
 const (
-	tick         = 250 * time.Millisecond
 	closeTimeout = 2 * time.Second
-	// maxKeys bounds each of: what is remembered, what is counted locally, and what is owed.
-	maxKeys = 200_000
+	maxKeys      = 200_000
 )
 
 // Options configures a [Store]. The zero value works.
@@ -34,8 +33,8 @@ type Options struct {
 	// case gives each instance the whole limit.
 	Instances int
 
-	// Logger receives a record when an outage begins, when it ends, and when it turns
-	// out to be a wrong password or ACL. The default is slog.Default().
+	// Logger receives a record when an outage begins, when it ends, when it turns out to be
+	// a wrong password or ACL, and when the primary has lost usage. The default is slog.Default().
 	Logger *slog.Logger
 }
 
@@ -44,17 +43,14 @@ type Store struct {
 	primary ratelimit.Store
 	mode    Mode
 
-	breakers *breakers
-	census   *census
-	shares   *shares
-	debts    *debts
-	strays   atomic.Bool // something may be owed to a shard whose breaker is closed
-	// suspect probes a key whose caller ran out of time before the primary did.
-	suspect atomic.Pointer[ratelimit.Claim]
+	records *table.Table[record]
+	shards  *shards
+	census  *census
+	clock   *clock
 
-	running    context.Context
-	background sync.WaitGroup
-	close      func() error
+	running context.Context
+	workers atomic.Int64 // goroutines that Close waits for
+	close   func() error
 }
 
 var _ ratelimit.Store = (*Store)(nil)
@@ -67,29 +63,85 @@ func New(primary ratelimit.Store, opts *Options) *Store {
 	if opts != nil {
 		o = *opts
 	}
-	s := &Store{primary: primary, mode: o.Mode, census: newCensus(max(o.Instances, 1))}
-	s.breakers = newBreakers(primary, cmp.Or(o.Logger, slog.Default()), func(o *outage) {
-		s.background.Go(func() { s.recover(o) })
-	})
-	s.shares = newShares(s.census)
-	s.debts = newDebts(s.shares)
-
 	running, stop := context.WithCancel(context.Background())
-	s.running = running
-	s.background.Go(s.watch)
+	s := &Store{
+		primary: primary, mode: o.Mode, running: running,
+		records: table.New[record](maxKeys), census: newCensus(max(o.Instances, 1)), clock: newClock(),
+	}
+	s.shards = newShards(primary, cmp.Or(o.Logger, slog.Default()), func(sh *shard) {
+		s.work(func() { s.probeShard(sh) })
+		s.work(func() { s.payShard(sh) })
+	})
 	s.close = sync.OnceValue(func() error {
-		s.breakers.stop()
 		stop()
-		s.background.Wait()
-		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-		defer cancel()
-		if s.debts.pay(ctx, primary, func(string) bool { return true }) == nil && !s.breakers.anyOpen() {
-			s.census.leave(ctx, primary)
-		}
+		s.finish()
 		return primary.Close()
 	})
+	s.shards.of("")
+	s.work(s.beat)
 	return s
 }
 
-// Close tries once more to charge what is owed, leaves the fleet, and closes the primary.
+// Close tries for up to two seconds to charge what is owed, leaves the fleet, and closes the primary.
 func (s *Store) Close() error { return s.close() }
+
+func (s *Store) finish() {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	s.awaitWorkers(ctx, closeTimeout/2) // late answers may yet say that something is owed
+	for _, sh := range s.shards.all() {
+		s.work(func() { s.pay(ctx, sh) })
+	}
+	s.work(func() { s.leave(ctx) })
+	s.awaitWorkers(ctx, closeTimeout)
+}
+
+// work runs f in the background. Unlike with a WaitGroup, that may begin while Close waits.
+func (s *Store) work(f func()) {
+	s.workers.Add(1)
+	go func() {
+		defer s.workers.Add(-1)
+		f()
+	}()
+}
+
+func (s *Store) awaitWorkers(ctx context.Context, patience time.Duration) {
+	for start := time.Now(); s.workers.Load() > 0 && ctx.Err() == nil && time.Since(start) < patience; {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// sleep reports false if the store was closed first. A signal on wake, which may be nil, cuts it short.
+func (s *Store) sleep(d time.Duration, wake <-chan struct{}) bool {
+	select {
+	case <-time.After(d):
+	case <-wake:
+	case <-s.running.Done():
+	}
+	return s.running.Err() == nil
+}
+
+// Status is the state of a [Store] at one moment.
+type Status struct {
+	// Degraded reports whether the primary, or a shard of it, is in an outage or just back from one.
+	Degraded bool
+	// Cause and Since describe the oldest outage, if Degraded.
+	Cause error
+	Since time.Time
+	// Instances is the most instances last known to share any of this one's limits.
+	Instances int
+	// Counted reports whether the primary has ever told the size of the fleet. Until then,
+	// Instances is what the Options said.
+	Counted bool
+}
+
+// Status returns the store's state. It does not wait on the network.
+func (s *Store) Status() Status {
+	status := Status{Instances: int(s.census.largest.Load()), Counted: s.census.counted.Load()}
+	for _, sh := range s.shards.all() {
+		if since, cause := sh.outage(); cause != nil && (!status.Degraded || since.Before(status.Since)) {
+			status.Degraded, status.Cause, status.Since = true, cause, since
+		}
+	}
+	return status
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
+	"math"
 	"strconv"
 	"strings"
 	"sync"
@@ -78,13 +79,13 @@ func newInstance(t testing.TB, primary ratelimit.Store, opts fallback.Options) *
 // fleet is some instances on fake time, whose primary is a store in memory.
 type fleet struct {
 	*testing.T
-	primary   *local.Store
+	primary   *redistest.Memory
 	instances []*instance
 }
 
 func withFleet(t *testing.T, size int, test func(f *fleet)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := &fleet{T: t, primary: local.New(nil)}
+		f := &fleet{T: t, primary: redistest.NewMemory(nil)}
 		for range size {
 			f.instances = append(f.instances, f.join(fallback.Options{}, false))
 		}
@@ -95,7 +96,7 @@ func withFleet(t *testing.T, size int, test func(f *fleet)) {
 }
 
 func (f *fleet) join(opts fallback.Options, down bool) *instance {
-	link := &redistest.Link{Store: f.primary}
+	link := &redistest.Link{Server: f.primary}
 	link.Down.Store(down)
 	in := newInstance(f.T, link, opts)
 	in.link = link
@@ -292,10 +293,11 @@ func TestSmallLimitsAndLargeCosts(t *testing.T) {
 		f.setDown(true)
 		assert.Equal(f, 4, f.offer(40, newLimit(a, 2, time.Hour).For("small")), "one each")
 		c := newLimit(a, 100, time.Hour).For("large")
+		assert.True(f, f.allow(f.instances[0], c.N(101)).Never)
+		assert.True(f, f.allow(f.instances[0], c.N(26)).Allowed, "one call always fits")
 		d := f.allow(f.instances[0], c.N(26))
 		assert.True(f, !d.Allowed && !d.Never && d.RetryAfter > 0)
-		assert.True(f, f.allow(f.instances[0], c.N(101)).Never)
-		d = f.allow(f.instances[0], c.N(20))
+		d = f.allow(f.instances[1], c.N(20))
 		assert.True(f, d.Allowed && d.Degraded)
 		assert.EqualValues(f, 5, d.Remaining)
 		assert.Same(f, c.Limit(), d.Limit)
@@ -303,13 +305,19 @@ func TestSmallLimitsAndLargeCosts(t *testing.T) {
 }
 
 func TestWaitOutlastsAnOutageForACostAboveTheShare(t *testing.T) {
-	eachBurstingAlgorithm(t, 4, func(f *fleet, a ratelimit.Algorithm) {
-		f.setDown(true)
-		time.AfterFunc(5*time.Second, func() { f.setDown(false) })
-		d, err := f.instances[0].Wait(f.Context(), newLimit(a, 100, time.Second).For("k").N(30))
-		require.NoError(f, err)
-		assert.False(f, d.Degraded)
-	})
+	for _, patience := range []time.Duration{time.Minute, math.MaxInt64} {
+		eachBurstingAlgorithm(t, 4, func(f *fleet, a ratelimit.Algorithm) {
+			c := newLimit(a, 100, time.Hour).For("k").N(30)
+			f.setDown(true)
+			require.True(f, f.allow(f.instances[0], c).Allowed)
+			time.AfterFunc(3*time.Second, func() { f.setDown(false) })
+			ctx, cancel := context.WithTimeout(f.Context(), patience)
+			defer cancel()
+			d, err := f.instances[0].Wait(ctx, c)
+			require.NoError(f, err)
+			assert.False(f, d.Degraded)
+		})
+	}
 }
 
 func TestRefundsGoToWhoeverCharged(t *testing.T) {
@@ -325,7 +333,7 @@ func TestRefundsGoToWhoeverCharged(t *testing.T) {
 		f.restore()
 		assert.Equal(f, 3+5, f.used(c))
 		require.NoError(f, in.Refund(f.Context(), late, c.N(5)))
-		assert.Equal(f, 3+5, f.used(c))
+		assert.Equal(f, 3, f.used(c), "a refund follows its charge to the primary")
 	})
 }
 
@@ -360,9 +368,10 @@ func TestTheHeartbeatIsBounded(t *testing.T) {
 			return f.instances[0].link.Ops.Load() - before
 		}
 		time.Sleep(time.Second + time.Millisecond)
-		assert.EqualValues(f, 257*4, opsInASecond())
+		const probes = 2
+		assert.EqualValues(f, 257*4+probes, opsInASecond())
 		time.Sleep(11 * time.Minute)
-		assert.EqualValues(f, 4, opsInASecond())
+		assert.EqualValues(f, 4+probes, opsInASecond())
 	})
 }
 
@@ -375,7 +384,7 @@ func TestInstancesCoversAStartInAnOutage(t *testing.T) {
 
 func TestWindowsKeepThePrimarysEdges(t *testing.T) {
 	withFleet(t, 0, func(f *fleet) {
-		f.primary = local.New(&local.Options{Now: func() time.Time { return time.Now().Add(-20 * time.Second) }})
+		f.primary = redistest.NewMemory(&local.Options{Now: func() time.Time { return time.Now().Add(-20 * time.Second) }})
 		in := f.join(fallback.Options{}, false)
 		time.Sleep(time.Second)
 		in.link.Down.Store(true)

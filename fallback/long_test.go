@@ -15,7 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/redislimit"
 )
 
-var long = flag.Bool("long", false, "run the minute-long outages, on a quiet machine")
+var long = flag.Bool("long", false, "run the tests that need real time and a quiet machine")
 
 // TestLongOutage overloads four instances with default options for a minute, and
 // takes Redis away from 20 s to 30 s.

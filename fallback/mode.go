@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
 // Mode says how to decide in an outage. In every mode, a cost that exceeds the
@@ -45,37 +45,11 @@ func (m *Mode) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// retryInOutage is the RetryAfter of a claim that only the primary's return can admit.
-const retryInOutage = time.Second
-
-// standIn answers op in the primary's place. If owe is set, the primary is charged later.
-func (s *Store) standIn(op *ratelimit.Op, owe bool) {
-	byMode := s.mode == AllowAll || s.mode == DenyAll
-	if !byMode || op.Verb >= ratelimit.VerbCharge {
-		s.shares.do(op, func(earlier, d *ratelimit.Decision, c ratelimit.Claim, scale int64) {
-			if owe {
-				s.debts.record(op.Verb, c, earlier, d, scale)
-			}
-		})
-	}
-	if byMode && op.Verb.Decides() {
-		for i, c := range op.Claims {
-			s.mode.decide(op.Verb, c, &op.Decisions[i])
-		}
-	}
-	if op.Verb == ratelimit.VerbReset {
-		op.Err = fmt.Errorf("%w: only this instance's share was reset", ratelimit.ErrUnavailable)
-	}
-}
-
-func (m Mode) decide(verb ratelimit.Verb, c ratelimit.Claim, d *ratelimit.Decision) {
-	receipt := ratelimit.Receipt{Key: c.Key()}
-	if verb == ratelimit.VerbCharge {
-		receipt = d.Receipt
-	}
-	*d = ratelimit.Decision{Limit: c.Limit(), Degraded: true, Receipt: receipt}
+// decide answers a claim in a mode that keeps no share. d holds the receipt of a Charge.
+func (m Mode) decide(c ratelimit.Claim, d *ratelimit.Decision) {
+	*d = ratelimit.Decision{Limit: c.Limit(), Degraded: true, Receipt: d.Receipt}
 	switch {
-	case tooLarge(c):
+	case algo.TooLarge(c):
 		d.Never = true
 	case m == AllowAll:
 		d.Allowed, d.Remaining = true, c.Limit().Capacity()
@@ -84,6 +58,10 @@ func (m Mode) decide(verb ratelimit.Verb, c ratelimit.Claim, d *ratelimit.Decisi
 	}
 }
 
-func tooLarge(c ratelimit.Claim) bool {
-	return c.Limit().Count() == 0 || c.Cost() > c.Limit().Capacity()
+// answer decides each of op's claims by the mode alone.
+func (m Mode) answer(op *ratelimit.Op) {
+	for i, c := range op.Claims {
+		op.Decisions[i].Receipt = ratelimit.Receipt{Key: c.Key()}
+		m.decide(c, &op.Decisions[i])
+	}
 }

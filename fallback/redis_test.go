@@ -2,8 +2,11 @@ package fallback_test
 
 import (
 	"context"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -55,7 +58,7 @@ func TestRecoversFromEachFault(t *testing.T) {
 		least, most int64 // of the 25 charges, those that Redis ends up with
 		cause       string
 	}{
-		"killed":        {(*redistest.Server).Kill, (*redistest.Server).Start, 17, 20, "redis"},
+		"killed":        {(*redistest.Server).Kill, (*redistest.Server).Start, 22, 25, "redis"},
 		"frozen":        {(*redistest.Server).Freeze, (*redistest.Server).Thaw, 22, 25, "within 1s"},
 		"out of memory": {do("config", "set", "maxmemory", 1), do("config", "set", "maxmemory", 0), 25, 25, "OOM"},
 		"demoted":       {do("replicaof", "127.0.0.1", nobody), do("replicaof", "no", "one"), 25, 25, "READONLY"},
@@ -71,7 +74,7 @@ func TestRecoversFromEachFault(t *testing.T) {
 			require.ErrorContains(t, in.store.Status().Cause, fault.cause)
 			fault.end(server)
 			assert.LessOrEqual(t, in.awaitShared(t, c, fault.least), fault.most)
-			assert.Len(t, in.log.lines(), 2)
+			assert.Len(t, slices.DeleteFunc(in.log.lines(), func(line string) bool { return strings.Contains(line, "lost usage") }), 2)
 		})
 	}
 }
@@ -99,14 +102,20 @@ func TestCancelledCallsAreNoOutage(t *testing.T) {
 	in := onRedis(t, redistest.Client(t, relay.Addr))
 	in.expect(t, 1, false, lasting.For("k"))
 	relay.Delay.Store(int64(20 * time.Millisecond))
+	admitted := int64(1)
 	for range 100 {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Millisecond, cancel)
 		d, err := in.Allow(ctx, lasting.For("k"))
 		cancel()
 		require.False(t, d.Degraded)
-		require.NotErrorIs(t, err, ratelimit.ErrUnavailable)
+		if err == nil {
+			admitted++
+		} else {
+			require.Equal(t, context.Canceled, err)
+		}
 	}
-	in.expect(t, 1, false, lasting.For("k"))
+	require.Eventually(t, func() bool { return in.awaitShared(t, lasting.For("k"), 0) == admitted }, redistest.Patience, 20*time.Millisecond, "callers who left are refunded")
 	assert.Empty(t, in.log.lines())
 }
 
@@ -151,8 +160,8 @@ func TestImpatientCallersStillFindAHungShard(t *testing.T) {
 	require.Eventually(t, func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 		defer cancel()
-		d, err := in.Allow(ctx, lasting.For(key))
-		return err == nil && d.Degraded
+		_, err := in.Allow(ctx, lasting.For(key))
+		return err == nil && in.store.Status().Degraded
 	}, redistest.Patience, 400*time.Millisecond)
 }
 
@@ -188,4 +197,66 @@ func TestADeadShardDegradesOnlyItsOwnKeys(t *testing.T) {
 	for _, healthy := range cluster.Masters[1:] {
 		assert.NotContains(t, strings.Join(in.log.lines(), "\n"), healthy.Addr)
 	}
+}
+
+func TestASpikeIsNoOutage(t *testing.T) {
+	type spike struct{ instances, callers int }
+	spikes := []spike{{4, 2000}}
+	if *long {
+		spikes = []spike{{1, 20_000}, {4, 20_000}, {10, 40_000}}
+	}
+	for _, s := range spikes {
+		server, quota := redistest.Start(t), s.callers/2
+		w := &world{T: t, backend: &redisBackend{t: t, server: server}}
+		for range s.instances {
+			w.instances = append(w.instances, newInstance(t, redislimit.New(redistest.Client(t, server.Addr), nil), fallback.Options{Instances: s.instances}))
+		}
+		l := newLimit(ratelimit.TokenBucket, int64(quota), 100*day)
+		var hot, others tally
+		var callers sync.WaitGroup
+		for caller := range s.callers {
+			callers.Go(func() {
+				for i := range 25 {
+					if (caller+i)%4 == 0 {
+						w.call(t.Context(), (caller/4+i)%s.instances, l.For("hot"), &hot)
+					} else {
+						w.call(t.Context(), caller%s.instances, l.For(strconv.Itoa(caller)), &others)
+					}
+				}
+			})
+		}
+		callers.Wait()
+		t.Logf("%+v: %d calls degraded, and %.2f%% of those on other keys denied", s, hot.degraded.Load()+others.degraded.Load(), others.deniedPercent())
+		w.assertPercent(&hot, quota, 95, 105)
+		assert.Eventually(t, func() bool { return w.recorded(l.For("hot")).Used == min(hot.allowed.Load(), int64(quota)) }, redistest.Patience, 100*ms)
+	}
+}
+
+func TestAFrozenRedisHoldsUpNobodyAndNothingPilesUp(t *testing.T) {
+	server := redistest.Start(t)
+	in := newInstance(t, redislimit.New(redistest.Client(t, server.Addr), nil), fallback.Options{})
+	l := newLimit(ratelimit.TokenBucket, 1e9, time.Second)
+	in.awaitShared(t, l.For("k"), 0)
+	before := runtime.NumGoroutine()
+	server.Freeze()
+	defer server.Thaw()
+
+	const callers = 200
+	var slowest, goroutines [callers]int64
+	var running sync.WaitGroup
+	for caller := range callers {
+		running.Go(func() {
+			for i := range 150 {
+				start := time.Now()
+				d, err := in.Allow(t.Context(), l.For(strconv.Itoa(i)))
+				assert.True(t, err == nil && d.Allowed && d.Degraded)
+				slowest[caller], goroutines[caller] = max(slowest[caller], int64(time.Since(start))), max(goroutines[caller], int64(runtime.NumGoroutine()))
+				time.Sleep(10 * ms)
+			}
+		})
+	}
+	running.Wait()
+	t.Logf("the slowest call took %v, with at most %d more goroutines", time.Duration(slices.Max(slowest[:])), slices.Max(goroutines[:])-int64(before))
+	assert.Less(t, slices.Max(goroutines[:]), int64(before+6*callers), "the callers, and one for each call that awaits a late answer")
+	assert.True(t, in.store.Status().Degraded)
 }

@@ -7,29 +7,28 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/split"
 	"github.com/ratelimit/ratelimit/internal/table"
 )
+
+// returnPatience is how long unspent units are offered to a store that does not answer.
+const returnPatience = time.Second
 
 // grant is one lease. A goroutine, its holder, fetches it and later returns what is left.
 type grant struct {
 	left     atomic.Int64
 	arrived  atomic.Bool // the fields below are set
 	released chan struct{}
+	returned chan struct{} // closed when nothing is left of it, or of the key's earlier leases
 
 	decision      ratelimit.Decision
 	sent, expires time.Duration
 }
 
-// leasable reports whether an algorithm's promise survives spending a little late.
-// A leaky bucket's spacing does not, nor does a log's count in any period.
-func leasable(a ratelimit.Algorithm) bool {
-	return a != ratelimit.LeakyBucket && a != ratelimit.SlidingLog
-}
-
 // refill starts to fetch k's next lease, if it is time to.
 func (s *Store) refill(k *key, c ratelimit.Claim, now time.Duration) {
-	size := k.wanted(c.Cost(), now, s.maxAge)
-	if size == 0 || !leasable(c.Limit().Algorithm()) {
+	size := k.wanted(max(c.Cost(), 1), now, s.maxAge)
+	if size == 0 || !algo.Of(c.Limit()).Leasable {
 		return
 	}
 	s.mu.Lock()
@@ -37,9 +36,14 @@ func (s *Store) refill(k *key, c ratelimit.Claim, now time.Duration) {
 	select {
 	case <-s.closing:
 	default:
-		g, c := &grant{released: make(chan struct{}, 1)}, table.Keep(c).N(size)
-		k.next = g
-		s.holders.Go(func() { s.hold(g, c) })
+		g, c, earlier := &grant{released: make(chan struct{}, 1), returned: make(chan struct{})}, table.Keep(c).N(size), k.newest
+		k.next, k.newest = g, g
+		s.holders.Go(func() {
+			defer close(g.returned)
+			if s.hold(g, c); earlier != nil {
+				<-earlier.returned
+			}
+		})
 	}
 }
 
@@ -47,29 +51,46 @@ func (s *Store) hold(g *grant, c ratelimit.Claim) {
 	ops := []ratelimit.Op{{Claims: []ratelimit.Claim{c}, Decisions: make([]ratelimit.Decision, 1)}}
 	op := &ops[0]
 	// Counting from before the request, a lease ends no later than its window does.
-	g.sent = time.Since(s.start)
-	if s.shared.Do(context.Background(), ops); op.Err != nil || op.Decisions[0].Receipt.Cost == 0 {
+	g.sent = s.now()
+	s.shared.Do(context.Background(), ops)
+	if split.Await(op); op.Err != nil || op.Decisions[0].Receipt.Cost == 0 {
 		g.arrived.Store(true)
 		return
 	}
 	g.decision = op.Decisions[0]
-	life := s.maxAge
-	if l, at := c.Limit(), g.decision.Receipt.At; !l.Algorithm().IsBucket() {
-		life = min(life, time.Duration(algo.StepEnd(l, at)-at-1)*time.Microsecond)
+	l, at := c.Limit(), g.decision.Receipt.At
+	life := time.Duration(min(algo.Of(l).StepEnd(l, at)-at-1, s.maxAge.Microseconds())) * time.Microsecond
+	if !g.decision.Degraded { // a share is too small to lease from, so that goes straight back
+		g.expires = g.sent + life
 	}
-	g.expires = g.sent + life
 	g.left.Store(c.Cost())
 	g.arrived.Store(true)
 
 	select {
-	case <-time.After(g.expires - time.Since(s.start)):
+	case <-time.After(min(g.expires-s.now(), life)):
 	case <-g.released:
 	case <-s.closing:
 	}
 	if left := g.left.Swap(0); left > 0 { // if this fails they stay charged, which is the safe side
 		op.Verb, op.Claims[0] = ratelimit.VerbRefund, c.N(left)
-		s.shared.Do(context.Background(), ops)
+		split.Insist(s.shared, ops, returnPatience)
 	}
+}
+
+// awaitReturn reports whether g was still out, and has now gone back.
+func (g *grant) awaitReturn(ctx context.Context, patience time.Duration) bool {
+	select {
+	case <-g.returned:
+		return false
+	default:
+	}
+	select {
+	case <-g.returned:
+		return true
+	case <-ctx.Done():
+	case <-time.After(patience):
+	}
+	return false
 }
 
 func (g *grant) pending() bool { return !g.arrived.Load() }
@@ -96,9 +117,8 @@ func (g *grant) spend(c ratelimit.Claim, now time.Duration, d *answer) bool {
 		return false
 	}
 	whole := &g.decision
-	d.Degraded, d.Remaining = whole.Degraded, whole.Remaining+left
-	d.ResetAfter = max(whole.ResetAfter-max(now-g.sent, 0), 0)
+	d.reset = max(whole.ResetAfter-max(now-g.sent, 0), 0)
 	// Its receipt is for its own slice of the lease, which drains before what is left.
-	d.At, d.Level, d.Part = whole.Receipt.At, whole.Receipt.Level-left, whole.Receipt.Part
+	d.at, d.usage = whole.Receipt.At, algo.Level{Units: whole.Receipt.Level - left, Part: whole.Receipt.Part}
 	return true
 }

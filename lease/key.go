@@ -4,14 +4,17 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
 const (
 	// hotCalls is how many calls within MaxAge make a key worth leasing for.
 	hotCalls = 4
-	// A lease takes at most 1/caution of what remains, so that near exhaustion
-	// no instance sits on units that another needs.
-	caution = 8
+	// Units that one instance sits on can deny a call at another. So the last 1/reserve of the
+	// capacity is never leased, and a lease takes at most 1/caution of what remains above that.
+	reserve, caution = 4, 16
+	// A lease is also no more than the limit frees in MaxAge, or else 1/trifle of its capacity.
+	trifle = 1000
 )
 
 // key is what this instance knows of one state. Its table's lock guards it.
@@ -20,6 +23,7 @@ type key struct {
 	remaining int64 // in the shared store, when last heard
 
 	current, next *grant // either may be nil; next may be on its way
+	newest        *grant // until it has been recalled
 
 	demand, lastDemand demand // in this span of MaxAge, and the one before
 	spanEnd            time.Duration
@@ -54,15 +58,23 @@ func (k *key) spend(c ratelimit.Claim, now time.Duration, d *answer) bool {
 	return k.current.spend(c, now, d)
 }
 
+// letGo releases k's leases, and returns the newest, or nil.
+func (k *key) letGo() (newest *grant) {
+	k.current.release()
+	k.next.release()
+	newest, k.current, k.next, k.newest = k.newest, nil, nil, nil
+	return newest
+}
+
 // deny repeats a recent denial of the same cost or less.
 func (k *key) deny(c ratelimit.Claim, now time.Duration, d *answer) bool {
 	last := k.denied
-	if last == nil || now >= last.until || c.Cost() < last.cost {
+	if last == nil || now >= last.until || now < last.sent || c.Cost() < last.cost {
 		return false
 	}
 	*d = last.decision
-	age := max(now-last.sent, 0).Truncate(time.Microsecond)
-	d.RetryAfter, d.ResetAfter = d.RetryAfter-age, max(d.ResetAfter-age, 0)
+	age := (now - last.sent).Truncate(time.Microsecond)
+	d.retry, d.reset = d.retry-age, max(d.reset-age, 0)
 	return true
 }
 
@@ -84,10 +96,11 @@ func (k *key) observe(op *ratelimit.Op, claim int, sent, maxAge time.Duration) {
 		k.denied = nil // room may have been made
 	case op.Verb != ratelimit.VerbAllow || booksAhead(op) && !d.Allowed:
 	case d.Allowed:
+		k.denied = nil
 		k.count(c.Cost(), sent, maxAge)
-	case !d.Unavailable:
-		q := ratelimit.QuickDecision{Degraded: d.Degraded, Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter}
-		k.denied = &denial{decision: answer{q, ratelimit.QuickReceipt{At: d.Receipt.At}}, cost: c.Cost(), sent: sent, until: sent + min(d.RetryAfter, maxAge)}
+	case !d.Degraded: // a fallback answers from memory already
+		said := answer{at: d.Receipt.At, usage: algo.Level{Units: d.Used}, retry: d.RetryAfter, reset: d.ResetAfter}
+		k.denied = &denial{decision: said, cost: c.Cost(), sent: sent, until: sent + min(d.RetryAfter, maxAge)}
 	}
 }
 
@@ -107,9 +120,11 @@ func (k *key) wanted(cost int64, now, maxAge time.Duration) int64 {
 	if k.next != nil || k.current != nil && !k.current.runningOut(now, maxAge) {
 		return 0
 	}
-	size := min(max(k.demand.units, k.lastDemand.units), k.remaining/caution)
+	capacity, freed := k.limit.Capacity(), int64(algo.Rate(k.limit)*float64(maxAge.Microseconds()))
+	affordable := min((k.remaining-capacity/reserve)/caution, max(freed, capacity/trifle))
+	size := min(max(k.demand.units, k.lastDemand.units), affordable)
 	if max(k.demand.calls, k.lastDemand.calls) < hotCalls || size < 2*cost {
 		return 0
 	}
-	return size
+	return size - size%cost
 }

@@ -9,10 +9,12 @@ package lease
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/split"
 	"github.com/ratelimit/ratelimit/internal/table"
 )
@@ -27,6 +29,9 @@ type Options struct {
 	// MaxAge is the longest that leased units are held, or a denial is remembered. Longer
 	// means fewer round trips and staler decisions. The default is 100 ms.
 	MaxAge time.Duration
+
+	// Now replaces the clock, for tests.
+	Now func() time.Time
 }
 
 // Store is a store with leases in front of it. It is safe for concurrent use.
@@ -35,7 +40,7 @@ type Store struct {
 	shardOf func(key string) string
 	maxAge  time.Duration
 	keys    *table.Table[key]
-	start   time.Time // times are durations since this
+	now     func() time.Duration // since the store was made
 
 	mu      sync.Mutex // orders the start of a holder with Close
 	closing chan struct{}
@@ -43,15 +48,23 @@ type Store struct {
 	close   func() error
 }
 
-var _ ratelimit.QuickStore = (*Store)(nil)
+var _ ratelimit.Store = (*Store)(nil)
 
 // New wraps shared. It does not wait on the network. opts may be nil.
 func New(shared ratelimit.Store, opts *Options) *Store {
-	s := &Store{shared: shared, shardOf: split.ShardFunc(shared), keys: table.New[key](maxKeys), start: time.Now(), closing: make(chan struct{})}
+	var o Options
 	if opts != nil {
-		s.maxAge = max(opts.MaxAge, 0)
+		o = *opts
 	}
-	s.maxAge = cmp.Or(s.maxAge, defaultMaxAge)
+	start := time.Now()
+	s := &Store{
+		shared: shared, shardOf: split.ShardFunc(shared), maxAge: cmp.Or(max(o.MaxAge, 0), defaultMaxAge),
+		keys: table.New[key](maxKeys), now: func() time.Duration { return time.Since(start) }, closing: make(chan struct{}),
+	}
+	if o.Now != nil {
+		start = o.Now()
+		s.now = func() time.Duration { return o.Now().Sub(start) }
+	}
 	s.close = sync.OnceValue(func() error {
 		s.mu.Lock()
 		close(s.closing)
@@ -68,34 +81,67 @@ func (s *Store) Close() error { return s.close() }
 // Shard passes on the wrapped store's shards, for the fallback package.
 func (s *Store) Shard(key string) string { return s.shardOf(key) }
 
-// QuickAllow implements [ratelimit.QuickStore].
-func (s *Store) QuickAllow(c ratelimit.Claim) (ratelimit.QuickDecision, ratelimit.QuickReceipt, bool) {
+// QuickAllow is the [ratelimit.Limiter]'s shortcut for Allow on one claim.
+func (s *Store) QuickAllow(c ratelimit.Claim) (at, units, part int64, retry, reset time.Duration, answered bool) {
 	var a answer
-	answered := s.answer(c, true, time.Since(s.start), &a)
-	return a.QuickDecision, a.QuickReceipt, answered
+	answered = s.answer(c, true, s.now(), &a)
+	return a.at, a.usage.Units, a.usage.Part, a.retry, a.reset, answered
 }
 
 // Do implements [ratelimit.Store].
 func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
-	now := time.Since(s.start)
-	var passed []ratelimit.Op
-	var from []int
+	var passed []*ratelimit.Op
 	for i := range ops {
 		var a answer
-		if op := &ops[i]; isLoneAllow(op) && s.answer(op.Claims[0], !booksAhead(op), now, &a) {
-			op.Decisions[0] = ratelimit.Decision{}
-			a.Expand(a.QuickReceipt, op.Claims[0], &op.Decisions[0])
-		} else {
-			passed, from = append(passed, *op), append(from, i)
+		op := &ops[i]
+		if isLoneAllow(op) && s.answer(op.Claims[0], !booksAhead(op), s.now(), &a) {
+			op.Decisions[0] = a.decision(op.Claims[0])
+			continue
+		}
+		if op.Verb == ratelimit.VerbPeek {
+			s.recall(ctx, op)
+		}
+		passed = append(passed, op)
+	}
+	s.pass(ctx, passed)
+
+	// What this instance holds must not be the reason for a denial.
+	s.pass(ctx, slices.DeleteFunc(passed, func(op *ratelimit.Op) bool {
+		denied := op.Verb == ratelimit.VerbAllow && op.Err == nil && !split.Passed(op)
+		return !denied || !s.recall(ctx, op)
+	}))
+}
+
+// pass puts operations to the shared store, and learns from its answers.
+func (s *Store) pass(ctx context.Context, originals []*ratelimit.Op) {
+	if len(originals) == 0 {
+		return
+	}
+	ops, sent := make([]ratelimit.Op, len(originals)), s.now()
+	for i, op := range originals {
+		ops[i] = *op
+	}
+	s.shared.Do(ctx, ops)
+	for i, op := range originals {
+		op.Err = ops[i].Err
+		s.learn(op, sent)
+	}
+}
+
+// recall gives back this instance's leases on op's keys, and reports whether there were any.
+func (s *Store) recall(ctx context.Context, op *ratelimit.Op) (recalled bool) {
+	for _, c := range op.Claims {
+		var newest *grant
+		shard, i := s.keys.Lock(table.KeyOf(c), false, 0)
+		if i >= 0 {
+			newest = shard.Value(i).letGo()
+		}
+		shard.Unlock()
+		if newest != nil {
+			recalled = newest.awaitReturn(ctx, s.maxAge) || recalled
 		}
 	}
-	if len(passed) > 0 {
-		s.shared.Do(ctx, passed)
-	}
-	for i := range passed {
-		ops[from[i]].Err = passed[i].Err
-		s.learn(&passed[i], now)
-	}
+	return recalled
 }
 
 func isLoneAllow(op *ratelimit.Op) bool { return op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 }
@@ -106,8 +152,20 @@ func booksAhead(op *ratelimit.Op) bool {
 
 // answer is a decision made here.
 type answer struct {
-	ratelimit.QuickDecision
-	ratelimit.QuickReceipt
+	at           int64
+	usage        algo.Level
+	retry, reset time.Duration // retry is 0 if the claim passed
+}
+
+func (a *answer) decision(c ratelimit.Claim) ratelimit.Decision {
+	d := ratelimit.Decision{
+		Allowed: a.retry == 0, Limit: c.Limit(), Used: a.usage.Ceil(), Remaining: a.usage.Remaining(c.Limit()),
+		RetryAfter: a.retry, ResetAfter: a.reset, Receipt: ratelimit.Receipt{Key: c.Key(), At: a.at},
+	}
+	if d.Allowed {
+		d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = c.Cost(), a.usage.Units, a.usage.Part
+	}
+	return d
 }
 
 // answer decides c from a lease or, if mayDeny, from a remembered denial.
@@ -137,7 +195,7 @@ func (s *Store) learn(op *ratelimit.Op, sent time.Duration) {
 		if i >= 0 {
 			k := shard.Value(i)
 			k.observe(op, j, sent, s.maxAge)
-			if op.Verb == ratelimit.VerbAllow && d.Allowed {
+			if op.Verb == ratelimit.VerbAllow && d.Allowed && !d.Degraded {
 				s.refill(k, c, sent)
 			}
 			shard.Rank(i, d)

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,11 +24,29 @@ import (
 
 const maxAge = 100 * time.Millisecond
 
-// Leases run on the real clock and the suite on its own, so here they are too brief to be used.
-func TestWhatPassesThroughConforms(t *testing.T) {
-	storetest.Run(t, func(_ *testing.T, now func() time.Time) ratelimit.Store {
-		return lease.New(local.New(&local.Options{Now: now}), &lease.Options{MaxAge: time.Nanosecond})
+func TestConformance(t *testing.T) {
+	var leases atomic.Int64
+	storetest.Run(t, func(t *testing.T, now func() time.Time) ratelimit.Store {
+		var shared ratelimit.Store = local.New(&local.Options{Now: now})
+		if strings.Contains(t.Name(), "a_busy_key") {
+			shared = leaseCounter{shared, &leases}
+		}
+		return lease.New(shared, &lease.Options{Now: now})
 	})
+	assert.Greater(t, leases.Load(), int64(3), "the busy key was leased")
+}
+
+// leaseCounter counts the charges that are larger than any call on the suite's busy key.
+type leaseCounter struct {
+	ratelimit.Store
+	leases *atomic.Int64
+}
+
+func (c leaseCounter) Do(ctx context.Context, ops []ratelimit.Op) {
+	if ops[0].Verb == ratelimit.VerbAllow && ops[0].Claims[0].Cost() > 3 {
+		c.leases.Add(1)
+	}
+	c.Store.Do(ctx, ops)
 }
 
 func newLimit(algorithm ratelimit.Algorithm, count int64, period time.Duration) *ratelimit.Limit {
@@ -43,8 +63,8 @@ type fleet struct {
 
 func withFleet(t *testing.T, test func(*fleet)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := &fleet{T: t, link: &redistest.Link{Store: local.New(nil)}}
-		f.shared = ratelimit.New(f.link.Store)
+		f := &fleet{T: t, link: &redistest.Link{Server: redistest.NewMemory(nil)}}
+		f.shared = ratelimit.New(f.link.Server)
 		for range 4 {
 			store := lease.New(f.link, nil)
 			defer store.Close()

@@ -5,6 +5,7 @@ package local
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -34,7 +35,7 @@ type Store struct {
 	epoch  int64 // start, in nanoseconds since the Unix epoch
 }
 
-var _ ratelimit.QuickStore = (*Store)(nil)
+var _ ratelimit.Store = (*Store)(nil)
 
 // New returns an empty store. opts may be nil.
 func New(opts *Options) *Store {
@@ -57,8 +58,8 @@ func (s *Store) now() int64 {
 	return (s.epoch + int64(time.Since(s.start))) / 1000 // one clock read; time.Now makes two
 }
 
-// QuickAllow implements [ratelimit.QuickStore].
-func (s *Store) QuickAllow(c ratelimit.Claim) (ratelimit.QuickDecision, ratelimit.QuickReceipt, bool) {
+// QuickAllow is the [ratelimit.Limiter]'s shortcut for Allow on one claim.
+func (s *Store) QuickAllow(c ratelimit.Claim) (at, units, part int64, retry, reset time.Duration, answered bool) {
 	l, key := c.Limit(), table.KeyOf(c)
 	hash := s.states.Hash(key)
 	shard := s.states.Shard(hash)
@@ -68,84 +69,65 @@ func (s *Store) QuickAllow(c ratelimit.Claim) (ratelimit.QuickDecision, ratelimi
 	if position < 0 { // a new key always passes, so this is never wasted
 		position = shard.Insert(hash, key, now)
 	}
-	level, retry, reset, changed := shard.Value(position).Allow(l, c.Cost(), now)
-	remaining := level.Remaining(l)
+	level, retryMicros, resetMicros, changed := shard.Value(position).Allow(l, c.Cost(), now)
 	if changed {
-		shard.RankBy(position, l, remaining, now, reset)
+		shard.RankBy(position, l, level.Remaining(l), now, resetMicros)
 	}
 	shard.Unlock()
-	d := ratelimit.QuickDecision{Remaining: remaining, RetryAfter: time.Duration(retry) * time.Microsecond, ResetAfter: time.Duration(reset) * time.Microsecond}
-	return d, ratelimit.QuickReceipt{At: now, Level: level.Units, Part: level.Part}, true
+	return now, level.Units, level.Part, time.Duration(retryMicros) * time.Microsecond, time.Duration(resetMicros) * time.Microsecond, true
 }
 
 // Do implements [ratelimit.Store].
 func (s *Store) Do(_ context.Context, ops []ratelimit.Op) {
+	asks := spareAsks.Get().(*[ratelimit.MaxClaims]algo.Ask)
 	for i := range ops {
-		if op := &ops[i]; len(op.Claims) == 1 {
-			ask := algo.NewAsk(op, 0)
-			s.decideOne(&ask, table.KeyOf(op.Claims[0]), &op.Decisions[0])
-		} else {
-			s.decideAll(op)
-		}
+		s.decide(&ops[i], asks[:len(ops[i].Claims)])
 	}
+	spareAsks.Put(asks)
 }
+
+var spareAsks = sync.Pool{New: func() any { return new([ratelimit.MaxClaims]algo.Ask) }}
 
 // Close does nothing: the store holds only memory.
 func (s *Store) Close() error { return nil }
 
-func (s *Store) decideOne(ask *algo.Ask, key table.Key, d *ratelimit.Decision) {
-	hash := s.states.Hash(key)
-	shard := s.states.Shard(hash)
-	shard.Lock()
-	settle(shard, hash, key, ask, true, s.now(), d)
-	shard.Unlock()
-}
-
-// decideAll tests every claim before it settles any, holding all their locks.
-func (s *Store) decideAll(op *ratelimit.Op) {
+// decide tests every claim before it settles any, holding all their locks.
+func (s *Store) decide(op *ratelimit.Op, asks []algo.Ask) {
 	hashes := make([]uint64, 0, 8)
-	for _, c := range op.Claims {
+	for i, c := range op.Claims {
 		hashes = append(hashes, s.states.Hash(table.KeyOf(c)))
+		asks[i].Prepare(op, i)
 	}
 	held := s.states.LockAll(make([]int, 0, 8), hashes)
 	defer s.states.UnlockAll(held)
 
-	now, othersFit := s.now(), true
-	for i := 0; i < len(op.Claims) && othersFit && op.Verb == ratelimit.VerbAllow; i++ {
-		ask := algo.NewAsk(op, i)
-		var state algo.State
-		load(s.states.Shard(hashes[i]), hashes[i], table.KeyOf(op.Claims[i]), &ask, now, &state)
-		othersFit = ask.Fits(&state)
+	now, admitted := s.now(), true
+	for i, c := range op.Claims {
+		var stored *algo.State
+		shard := s.states.Shard(hashes[i])
+		if position := shard.Find(hashes[i], table.KeyOf(c)); position >= 0 && !asks[i].Stateless() {
+			stored = shard.Value(position)
+		}
+		asks[i].Read(stored, now)
+		admitted = admitted && asks[i].Fits()
 	}
 	for i, c := range op.Claims {
-		ask := algo.NewAsk(op, i)
-		settle(s.states.Shard(hashes[i]), hashes[i], table.KeyOf(c), &ask, othersFit, now, &op.Decisions[i])
+		if d := &op.Decisions[i]; asks[i].Settle(admitted, now, d) {
+			s.write(hashes[i], table.KeyOf(c), &asks[i].State, d)
+		}
 	}
 }
 
-// load copies a key's state and advances the copy. The position is -1 for a new key.
-func load(shard *table.Shard[algo.State], hash uint64, key table.Key, ask *algo.Ask, now int64, state *algo.State) (position int, restamped bool) {
-	if ask.Stateless() {
-		return -1, false
-	}
-	if position = shard.Find(hash, key); position >= 0 {
-		*state = *shard.Value(position)
-	}
-	return position, ask.Advance(state, now)
-}
-
-func settle(shard *table.Shard[algo.State], hash uint64, key table.Key, ask *algo.Ask, othersFit bool, now int64, d *ratelimit.Decision) {
-	var state algo.State
-	position, restamped := load(shard, hash, key, ask, now, &state)
-	if changed := ask.Settle(&state, key.Text, othersFit && ask.Fits(&state), now, d); !changed && !restamped {
-		return
-	}
+// write finds the key again, because writing another may have evicted it.
+func (s *Store) write(hash uint64, key table.Key, state *algo.State, d *ratelimit.Decision) {
+	shard := s.states.Shard(hash)
+	position := shard.Find(hash, key)
 	if position < 0 {
 		if state.IsZero() {
 			return
 		}
-		position = shard.Insert(hash, key, now)
+		position = shard.Insert(hash, key, d.Receipt.At)
 	}
-	*shard.Value(position) = state
+	*shard.Value(position) = *state
 	shard.Rank(position, d)
 }

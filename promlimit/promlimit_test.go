@@ -30,7 +30,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestDecisionsAreCountedByLimitAndOutcome(t *testing.T) {
-	link := &redistest.Link{Store: local.New(nil)}
+	link := &redistest.Link{Server: redistest.NewMemory(nil)}
 	store := promlimit.New(fallback.New(link, &fallback.Options{Mode: fallback.DenyAll, Logger: slog.New(slog.DiscardHandler)}))
 	defer store.Close()
 	lim := ratelimit.New(store)

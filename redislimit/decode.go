@@ -1,6 +1,7 @@
 package redislimit
 
 import (
+	"bytes"
 	"errors"
 	"strconv"
 	"strings"
@@ -9,98 +10,139 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
-// logFields is how many numbers the script returns for a claim on a log.
-const logFields = 4
+var (
+	errMalformed = errors.New("the script's reply is malformed")
+	errDisagrees = errors.New("the script and the client disagree on what was admitted")
+)
 
-var errReply = errors.New("the script's reply is malformed")
+// replay decides a script's calls again, on the values that it read.
+type replay struct {
+	*script
+	now     int64
+	figures []any  // of claims on long states, not yet used
+	denied  []byte // in the form that the script reports
 
-// decode replays the script's calls on the values that it read, and so gives each its decisions.
+	run, passed int // the claim number of the last operation, and how many of its run passed
+}
+
+// decode gives each of the script's calls its decisions.
 func (s *script) decode(reply []any) error {
-	if len(reply) < 2 {
-		return errReply
+	const header = 3
+	if len(reply) < header {
+		return errMalformed
 	}
-	now, ok := reply[0].(int64)
-	values, ok2 := reply[1].(string)
-	if !ok || !ok2 {
-		return errReply
+	now, hasTime := reply[0].(int64)
+	values, hasValues := reply[1].(string)
+	denied, hasDenied := reply[2].(string)
+	if !hasTime || !hasValues || !hasDenied {
+		return errMalformed
 	}
 	for i := range s.keys {
-		k, ask := &s.keys[i], &s.steps[s.keys[i].step].ask
 		var value string
 		value, values, _ = strings.Cut(values, "\n")
-		if k.bad = !parseState(&k.state, ask.Limit, value); !k.bad {
-			ask.Advance(&k.state, now)
-		}
+		s.keys[i].read(value, &s.fields)
 	}
-	steps, logs := s.steps, reply[2:]
+
+	r := replay{script: s, now: now, figures: reply[header:], denied: make([]byte, 0, 2*maxBatch)}
+	steps := s.steps
 	for _, c := range s.calls {
 		n := len(c.op.Claims)
-		if logs, ok = s.replay(&c.op, steps[:n], logs, now); !ok {
-			return errReply
+		if err := r.decide(&c.op, steps[:n]); err != nil {
+			return err
 		}
 		steps = steps[n:]
+	}
+	if !bytes.Equal(r.denied, []byte(denied)) {
+		return errDisagrees
 	}
 	return nil
 }
 
-// replay decides one operation, and returns the numbers about logs that it did not use.
-func (s *script) replay(op *ratelimit.Op, steps []step, logs []any, now int64) (rest []any, ok bool) {
+// read parses a stored value, in the format that its algorithm's Lua file describes.
+func (k *keyState) read(value string, fields *[]int64) {
+	k.state.Clear()
+	k.bad, *fields = false, (*fields)[:0]
+	if value == "" {
+		return
+	}
+	for field := range strings.SplitSeq(value, " ") {
+		n, err := strconv.ParseInt(field, 10, 64)
+		k.bad, *fields = k.bad || err != nil, append(*fields, n)
+	}
+	k.bad = k.bad || !algo.Of(k.limit).Parse(&k.state, *fields)
+}
+
+func (r *replay) decide(op *ratelimit.Op, steps []step) error {
 	outcomes, admitted := make([]algo.Outcome, 0, 4), true
 	for i := range steps {
 		step := &steps[i]
-		if step.key >= 0 && s.keys[step.key].bad && op.Verb != ratelimit.VerbReset {
-			op.Err = unreadable(s.keys[step.key].name)
+		if step.key != notSent && r.keys[step.key].bad && op.Verb != ratelimit.VerbReset {
+			op.Err = unreadable(r.keys[step.key].name)
 		}
-		if !step.onLog() {
-			admitted = admitted && step.key >= 0 && step.ask.Fits(&s.keys[step.key].state)
+		if !step.isLong() {
+			step.ask.Read(r.stateOf(step), r.now)
+			admitted = admitted && step.ask.Fits()
 			continue
 		}
-		if len(logs) < logFields {
-			return nil, false
+		outcome, err := r.nextOutcome()
+		if err != nil {
+			return err
 		}
-		number := func(i int) int64 { n, _ := logs[i].(int64); return n }
-		outcomes = append(outcomes, algo.Outcome{Fits: number(0) == 1, Level: algo.Level{Units: number(1)}, Retry: number(2), Reset: number(3)})
-		admitted, logs = admitted && number(0) == 1, logs[logFields:]
+		outcomes, admitted = append(outcomes, outcome), admitted && step.ask.FitsAt(outcome.Before)
 	}
-	for i := 0; i < len(steps) && op.Err == nil; i++ {
-		switch step, key, d := &steps[i], op.Claims[i].Key(), &op.Decisions[i]; {
-		case step.key < 0:
-			step.ask.Settle(new(algo.State), key, admitted, now, d)
-		case step.onLog():
-			step.ask.Explain(&outcomes[0], key, admitted, now, d)
+	if op.Err != nil {
+		return nil
+	}
+	if op.Verb == ratelimit.VerbAllow {
+		r.note(steps, admitted)
+	}
+	for i := range steps {
+		if step, d := &steps[i], &op.Decisions[i]; step.isLong() {
+			step.ask.Explain(&outcomes[0], admitted, r.now, d)
 			outcomes = outcomes[1:]
-		default:
-			step.ask.Settle(&s.keys[step.key].state, key, admitted, now, d)
+		} else if step.ask.Settle(admitted, r.now, d) {
+			*r.stateOf(step) = step.ask.State
 		}
 	}
-	return logs, true
+	return nil
 }
 
-func (s *step) onLog() bool { return s.key >= 0 && s.ask.Limit.Algorithm() == ratelimit.SlidingLog }
+func (r *replay) stateOf(step *step) *algo.State {
+	if step.key == notSent {
+		return nil
+	}
+	return &r.keys[step.key].state
+}
 
-// parseState reads a stored value, in the format that its algorithm's Lua file describes.
-func parseState(s *algo.State, l *ratelimit.Limit, value string) (ok bool) {
-	s.Level = algo.Level{}
-	fields := make([]int64, 0, 16)
-	for value != "" {
-		var field string
-		field, value, _ = strings.Cut(value, " ")
-		n, err := strconv.ParseInt(field, 10, 64)
-		if err != nil {
-			return false
+func (s *step) isLong() bool { return s.key != notSent && algo.Of(s.ask.Limit).Long }
+
+func (r *replay) nextOutcome() (algo.Outcome, error) {
+	var n [5]int64
+	if len(r.figures) < len(n) {
+		return algo.Outcome{}, errMalformed
+	}
+	for i := range n {
+		n[i], _ = r.figures[i].(int64)
+	}
+	r.figures = r.figures[len(n):]
+	before, after, retry, reset, trace := n[0], n[1], n[2], n[3], n[4]
+	return algo.Outcome{Before: algo.Level{Units: before}, After: algo.Level{Units: after}, Retry: retry, Reset: reset, Trace: trace}, nil
+}
+
+// note lists a denial as the script does: once for a run, with how many passed before it.
+func (r *replay) note(steps []step, admitted bool) {
+	for i := range steps {
+		if steps[i].key == notSent {
+			return // the script was told to deny it
 		}
-		fields = append(fields, n)
 	}
-	switch n, kind := len(fields), l.Algorithm(); {
-	case n == 0:
-	case n == 4 && kind.IsBucket():
-		s.Units, s.Part, s.Stamp, s.Rate = fields[0], fields[1], fields[2], fields[3]
-	case n == 2 && kind == ratelimit.FixedWindow:
-		s.Units, s.Stamp = fields[0], fields[1]
-	case n >= 2 && kind == ratelimit.SlidingWindow:
-		s.SetSlots(fields[0], fields[1:])
-	default:
-		return false
+	if number := steps[len(steps)-1].number; number != r.run {
+		r.run, r.passed = number, 0
 	}
-	return true
+	listed := len(r.denied) > 0 && int(r.denied[len(r.denied)-2]) == r.run
+	if admitted {
+		r.passed++
+	} else if !listed {
+		r.denied = append(r.denied, byte(r.run), byte(r.passed))
+	}
 }

@@ -37,44 +37,60 @@ type script struct {
 
 	names     []byte // the keys, end to end
 	firstAsks []byte
-	claims    gatedArg
+	claims    claimsArg
 	args      []any
+	fields    []int64 // of the value being read
 }
 
+// notSent is the key of a claim that needs no state.
+const notSent = -1
+
 type step struct {
-	ask algo.Ask
-	key int // -1 if the claim is not sent
+	ask    algo.Ask
+	key    int // or notSent
+	number int // of its claim, as the script counts them
 }
 
 type keyState struct {
 	name  string
 	end   int // of the name, in script.names
-	step  int // the first on this key
+	limit *ratelimit.Limit
 	state algo.State
 	bad   bool
 }
 
-// wireAsk is an ask's fields, in the script's order. Most claims in a batch share one.
-type wireAsk [13]int64
-
-func newWireAsk(a *algo.Ask, verb ratelimit.Verb, more bool) wireAsk {
-	l := a.Limit
-	w := wireAsk{
-		int64(l.Algorithm()), l.Count(), l.Period().Microseconds(), int64(l.Slots()), int64(verb), a.Cost,
-		a.Room.Units, a.Room.Part, 0, a.Receipt.At, a.Receipt.Level, a.Receipt.Part, a.Rate,
-	}
-	if more {
-		w[8] = 1
-	}
-	return w
+// wireAsk is an ask as the script reads it. Most claims in a batch share one.
+type wireAsk struct {
+	letter               byte
+	verb                 ratelimit.Verb
+	denied               bool // by a claim that is not sent
+	more                 bool // claims follow in this operation
+	count, period, slots int64
+	cost                 int64
+	room                 algo.Level
+	earlier              algo.Earlier
 }
 
-// fields returns how many of the fields are sent: the last four only for a verb that adjusts.
-func (w *wireAsk) fields() int {
-	if ratelimit.Verb(w[4]).Decides() {
-		return len(w) - 4
+func newWireAsk(a *algo.Ask, denied, more bool) wireAsk {
+	l := a.Limit
+	return wireAsk{
+		letter: algo.Of(l).Letter, verb: a.Verb, denied: denied, more: more,
+		count: l.Count(), period: l.Period().Microseconds(), slots: int64(l.Slots()),
+		cost: a.Cost, room: a.Room, earlier: a.Earlier,
 	}
-	return len(w)
+}
+
+// appendTo appends pointers, which unlike numbers are boxed without allocating.
+func (w *wireAsk) appendTo(args []any) []any {
+	verb := w.verb.String()
+	if w.denied {
+		verb = "deny"
+	}
+	args = append(args, string(rune(w.letter)), verb, &w.count, &w.period, &w.slots, &w.cost, &w.room.Units, &w.room.Part, w.more)
+	if !w.verb.Decides() {
+		args = append(args, &w.earlier.At, &w.earlier.Mark.Units, &w.earlier.Mark.Part, &w.earlier.Rate)
+	}
+	return args
 }
 
 func (s *script) encode(opts *Options, calls []*call) {
@@ -93,9 +109,9 @@ func (s *script) encode(opts *Options, calls []*call) {
 	for i := range s.keys {
 		k := &s.keys[i]
 		k.name, start = names[start:k.end], k.end
-		s.args = append(s.args, &k.name) // a pointer, unlike a string, is boxed without allocating
+		s.args = append(s.args, &k.name)
 	}
-	s.args[3] = s.keys[0].name // go-redis routes by this one
+	s.args[firstKeyArg] = s.keys[0].name // go-redis routes by this one, and wants a string
 	if opts.Now == nil {
 		s.args = append(s.args, "", spareTTL)
 	} else {
@@ -103,17 +119,17 @@ func (s *script) encode(opts *Options, calls []*call) {
 	}
 	s.args = append(s.args, s.firstAsks, &s.claims)
 	for i := range s.asks {
-		for j := range s.asks[i].fields() {
-			s.args = append(s.args, &s.asks[i][j])
-		}
+		s.args = s.asks[i].appendTo(s.args)
 	}
 }
 
 // repeats reports whether op can go as one more turn of last, as calls on a hot key do.
 func repeats(op, last *ratelimit.Op) bool {
-	return len(op.Claims) == 1 && len(last.Claims) == 1 && op.Claims[0] == last.Claims[0] &&
-		op.Verb == ratelimit.VerbAllow && last.Verb == op.Verb && op.MaxDelay == last.MaxDelay &&
-		op.Claims[0].Limit().Algorithm() != ratelimit.SlidingLog
+	if len(op.Claims) > 1 || len(last.Claims) > 1 || op.Claims[0] != last.Claims[0] {
+		return false
+	}
+	bothAllow := op.Verb == ratelimit.VerbAllow && last.Verb == ratelimit.VerbAllow
+	return bothAllow && op.MaxDelay == last.MaxDelay && !algo.Of(op.Claims[0].Limit()).Long
 }
 
 func (s *script) reset(calls []*call) {
@@ -128,13 +144,14 @@ func (s *script) reset(calls []*call) {
 }
 
 func (s *script) addOp(prefix string, op *ratelimit.Op) {
-	first, last, verb := len(s.steps), 0, op.Verb
+	first, lastSent, denied := len(s.steps), 0, false
 	for i := range op.Claims {
-		s.steps = append(s.steps, step{ask: algo.NewAsk(op, i), key: -1})
-		if !s.steps[first+i].ask.Stateless() {
-			last = i
-		} else if verb == ratelimit.VerbAllow {
-			verb = ratelimit.VerbPeek // a claim that is not sent denies the rest
+		s.steps = append(s.steps, step{key: notSent})
+		ask := &s.steps[first+i].ask
+		if ask.Prepare(op, i); !ask.Stateless() {
+			lastSent = i
+		} else if op.Verb == ratelimit.VerbAllow {
+			denied = true
 		}
 	}
 	for i, c := range op.Claims {
@@ -142,9 +159,10 @@ func (s *script) addOp(prefix string, op *ratelimit.Op) {
 		if step.ask.Stateless() {
 			continue
 		}
-		ask := s.addAsk(newWireAsk(&step.ask, verb, i < last))
-		step.key = s.addKey(prefix, c, first+i, ask)
+		ask := s.addAsk(newWireAsk(&step.ask, denied, i < lastSent))
+		step.key = s.addKey(prefix, c, ask)
 		s.claims.value = append(s.claims.value, byte(step.key+1), byte(ask+1), 1)
+		step.number = len(s.claims.value) / 3
 	}
 }
 
@@ -160,26 +178,36 @@ func (s *script) addAsk(w wireAsk) int {
 	return i
 }
 
-func (s *script) addKey(prefix string, c ratelimit.Claim, step, ask int) int {
+func (s *script) addKey(prefix string, c ratelimit.Claim, ask int) int {
 	i, ok := s.keyIndex[table.KeyOf(c)]
 	if !ok {
 		i = len(s.keys)
 		s.keyIndex[table.KeyOf(c)] = i
 		s.names = appendKey(s.names, prefix, c.Limit(), c.Key())
 		s.keys = slices.Grow(s.keys, 1)[:i+1] // keeps the memory behind the old state
-		s.keys[i].end, s.keys[i].step = len(s.names), step
+		s.keys[i].end, s.keys[i].limit = len(s.names), c.Limit()
 		s.firstAsks = append(s.firstAsks, byte(ask+1))
 	}
 	return i
 }
+
+// firstKeyArg is the position of a script's first key, after the command, the hash and the number of keys.
+const firstKeyArg = 3
 
 // command returns a new command that runs the script as part of b.
 func (s *script) command(b *batch) redis.Cmder {
 	if s.withSource {
 		s.args[0], s.args[1] = "eval", source
 	}
-	s.claims.gate = &b.wire
+	s.claims.wire, s.claims.written = &b.wire, false
 	s.cmd = redis.NewCmd(b.ctx, s.args...)
-	s.cmd.SetFirstKeyPos(3)
+	s.cmd.SetFirstKeyPos(firstKeyArg)
 	return onceCmd{s.cmd}
 }
+
+// onceCmd is a command that go-redis never sends again after a lost reply.
+type onceCmd struct{ *redis.Cmd }
+
+func (onceCmd) NoRetry() bool { return true }
+
+func (c onceCmd) Clone() redis.Cmder { return onceCmd{c.Cmd.Clone().(*redis.Cmd)} }

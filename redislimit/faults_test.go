@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/redistest"
 	"github.com/ratelimit/ratelimit/redislimit"
 )
@@ -43,7 +42,7 @@ func TestALostReplyChargesOnce(t *testing.T) {
 			ops := []ratelimit.Op{{Claims: []ratelimit.Claim{a}}, {Claims: []ratelimit.Claim{b}}} // on a cluster, a pipeline
 			err := lim.Do(t.Context(), ops[:1+i%2])
 			require.ErrorIs(t, err, ratelimit.ErrUnavailable)
-			require.NotErrorIs(t, err, fault.ErrNotRun)
+			require.NotErrorIs(t, err, ratelimit.ErrNotRun)
 		}
 		assert.Equal(t, 5000-test.drops, remaining(t, lim, a), name)
 		assert.Equal(t, 5000-test.drops/2, remaining(t, lim, b), name)
@@ -81,7 +80,7 @@ func TestFailuresThatChargedNothingSaySo(t *testing.T) {
 	server := redistest.Prepare(t)
 	client, c := redistest.Client(t, server.Addr), lasting(10).For("k")
 	_, err := newLimiter(t, client, nil).Allow(t.Context(), c)
-	require.ErrorIs(t, err, fault.ErrNotRun, "nothing listens")
+	require.ErrorIs(t, err, ratelimit.ErrNotRun, "nothing listens")
 
 	server.Start()
 	lim := newLimiter(t, client, patient)
@@ -93,7 +92,7 @@ func TestFailuresThatChargedNothingSaySo(t *testing.T) {
 	} {
 		server.Do(commands[0]...)
 		_, err = lim.Allow(t.Context(), c)
-		require.ErrorIs(t, err, fault.ErrNotRun)
+		require.ErrorIs(t, err, ratelimit.ErrNotRun)
 		require.ErrorContains(t, err, code)
 		server.Do(commands[1]...)
 	}

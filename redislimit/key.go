@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
 const (
@@ -17,7 +18,7 @@ const (
 // appendKey appends the Redis key of a state, such as "rl:1:{alice}user:t60s".
 func appendKey(b []byte, prefix string, l *ratelimit.Limit, key string) []byte {
 	b = appendTag(b, prefix, key)
-	b = append(appendText(b, l.Name()), ':', "tlfgw"[l.Algorithm()])
+	b = append(appendText(b, l.Name()), ':', algo.Of(l).Letter)
 	if micros := l.Period().Microseconds(); micros%1e6 == 0 {
 		b = append(strconv.AppendInt(b, micros/1e6, 10), 's')
 	} else {

@@ -2,7 +2,7 @@
 //
 // A Lua script decides atomically, on the server's clock. A lone call goes at once;
 // calls that arrive while one is in flight share the next round trip. A charge is
-// sent at most once. A single server, Sentinel, Cluster and Ring all work.
+// sent at most once. A single server, Sentinel, Cluster, Ring and sharding proxies all work.
 //
 // When Redis cannot answer, calls fail with [ratelimit.ErrUnavailable]. Wrap the
 // store in the fallback package's to go on limiting.
@@ -11,6 +11,7 @@ package redislimit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,7 +21,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/internal/split"
 )
 
 const (
@@ -34,8 +34,9 @@ type Options struct {
 	// Braces in it would choose the Cluster slot of every key. The default is "rl:".
 	Prefix string
 
-	// Timeout bounds a round trip, with the wait for its turn, whatever the client's
-	// own timeouts are. A call that times out may still be charged. The default is 100 ms.
+	// Timeout is how long Redis may stay silent before waiting calls fail, whatever the
+	// client's own timeouts are. While replies keep arriving, a call waits its turn for up
+	// to a second. A call that times out may still be charged. The default is 100 ms.
 	Timeout time.Duration
 
 	// Now replaces the server's clock, for tests. Keys still expire by the server's.
@@ -51,6 +52,11 @@ type Store struct {
 	ring    ring        // likewise
 	mapped  atomic.Bool // the cluster client has its slot map, so asking it cannot block
 
+	layout   atomic.Int32
+	probedAt atomic.Int64  // in nanoseconds since the Unix epoch; 0 if the client's type told the layout
+	probing  chan struct{} // held by the sender that is finding the layout
+	denials  denials
+
 	anyNode *lane    // for a single server, and for keys whose node is not known
 	lanes   sync.Map // *redis.Client to *lane
 	closed  chan struct{}
@@ -61,7 +67,7 @@ var _ ratelimit.Store = (*Store)(nil)
 
 // New returns a store on client. It does not wait on the network. opts may be nil.
 func New(client redis.UniversalClient, opts *Options) *Store {
-	s := &Store{client: client, closed: make(chan struct{})}
+	s := &Store{client: client, probing: make(chan struct{}, 1), denials: newDenials(), closed: make(chan struct{})}
 	if opts != nil {
 		s.opts = *opts
 	}
@@ -69,6 +75,11 @@ func New(client redis.UniversalClient, opts *Options) *Store {
 	s.opts.Timeout = cmp.Or(max(s.opts.Timeout, 0), defaultTimeout)
 	s.cluster, _ = client.(cluster)
 	s.ring, _ = client.(ring)
+	if s.cluster != nil {
+		s.layout.Store(clusterLayout(s.opts.Prefix))
+	} else if s.ring != nil {
+		s.layout.Store(layoutByShard)
+	}
 	s.anyNode = newLane(s, client, "")
 	s.close = sync.OnceFunc(func() { close(s.closed) })
 	return s
@@ -81,25 +92,25 @@ func (s *Store) Close() error {
 }
 
 // Do implements [ratelimit.Store].
-func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
-	calls := make([]*call, 0, 4)
-	var divided []*split.Parts[int]
+func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) { s.do(ctx, ops, true) }
+
+func (s *Store) do(ctx context.Context, ops []ratelimit.Op, mayLook bool) {
+	calls, layout := make([]*call, 0, 4), s.layout.Load()
+	var divided []across
 	for i := range ops {
-		op := &ops[i]
-		if settleStateless(op) {
-			continue
-		}
-		if s.inOneSlot(op) {
+		switch op := &ops[i]; {
+		case settleStateless(op):
+		case s.inOneGroup(layout, op):
 			calls = append(calls, s.newCall(op))
-			continue
-		}
-		parts := split.By(op, func(claim int) int { return s.slot(op.Claims[claim].Key()) })
-		for j := range parts.Ops {
-			if part := &parts.Ops[j]; !settleStateless(part) {
-				calls = append(calls, s.newCall(part))
+		default:
+			a := s.divide(layout, op, mayLook)
+			for j := range a.Ops {
+				if part := &a.Ops[j]; !settleStateless(part) {
+					calls = append(calls, s.newCall(part))
+				}
 			}
+			divided = append(divided, a)
 		}
-		divided = append(divided, parts)
 	}
 	for i, c := range calls {
 		if c.batch == nil {
@@ -109,9 +120,32 @@ func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
 	for _, c := range calls {
 		c.wait(ctx)
 	}
-	for _, parts := range divided {
-		whole := parts.Join(ctx, s.Do)
-		whole.Err = joinError(parts.Ops)
+
+	var again []*ratelimit.Op
+	for _, a := range divided {
+		if s.join(ctx, a) {
+			again = append(again, a.whole)
+		}
+	}
+	for i := range ops {
+		if errors.Is(ops[i].Err, errSpansGroups) && errors.Is(ops[i].Err, ratelimit.ErrNotRun) { // the layout has narrowed since
+			again = append(again, &ops[i])
+		}
+	}
+	if len(again) > 0 {
+		s.repeat(ctx, again)
+	}
+}
+
+func (s *Store) repeat(ctx context.Context, originals []*ratelimit.Op) {
+	ops := make([]ratelimit.Op, len(originals))
+	for i, op := range originals {
+		ops[i] = *op
+		ops[i].Err = nil
+	}
+	s.do(ctx, ops, false)
+	for i, op := range originals {
+		op.Err = ops[i].Err
 	}
 }
 
@@ -120,9 +154,11 @@ func settleStateless(op *ratelimit.Op) bool {
 	if op.Verb == ratelimit.VerbReset || slices.ContainsFunc(op.Claims, func(c ratelimit.Claim) bool { return c.Limit().Count() > 0 }) {
 		return false
 	}
-	for i, c := range op.Claims {
-		ask := algo.NewAsk(op, i)
-		ask.Settle(new(algo.State), c.Key(), false, 0, &op.Decisions[i])
+	ask := new(algo.Ask)
+	for i := range op.Claims {
+		ask.Prepare(op, i)
+		ask.Read(nil, 0)
+		ask.Settle(false, 0, &op.Decisions[i])
 	}
 	return true
 }

@@ -1,12 +1,9 @@
 package redislimit
 
 import (
-	"bytes"
 	"context"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/ratelimit/ratelimit"
 )
 
 // cluster and ring are interfaces so that a type that embeds such a client is recognised too.
@@ -19,8 +16,6 @@ type (
 		GetShardClientForKey(key string) (*redis.Client, error)
 	}
 )
-
-const clusterSlots = 16384
 
 // Shard names the server that holds key, or returns "" if there is only one or it is
 // not known. It does not wait on the network. The fallback package uses it to confine
@@ -53,37 +48,22 @@ func (s *Store) tag(key string) string {
 	return string(appendTag(make([]byte, 0, 128), s.opts.Prefix, key))
 }
 
-// slot returns a number that keys share only if one script may hold them all.
-func (s *Store) slot(key string) int {
-	switch {
-	case s.ring != nil:
-		return s.laneFor(key).number
-	case s.cluster != nil:
-		return clusterSlot(appendTag(make([]byte, 0, 128), s.opts.Prefix, key))
+// mapCluster waits for a cluster client's first slot map.
+func (s *Store) mapCluster(ctx context.Context) error {
+	if s.cluster == nil || s.mapped.Load() {
+		return nil
 	}
-	return 0
+	_, err := s.cluster.MasterForKey(ctx, s.opts.Prefix)
+	if err == nil {
+		s.mapped.Store(true)
+	}
+	return err
 }
 
-func (s *Store) inOneSlot(op *ratelimit.Op) bool {
-	first := op.Claims[0].Key()
-	for _, c := range op.Claims[1:] {
-		if c.Key() != first && s.slot(c.Key()) != s.slot(first) {
-			return false
-		}
+// reloadTopology looks for a new master in the background. go-redis does that only
+// when it retries a command.
+func (s *Store) reloadTopology() {
+	if s.cluster != nil {
+		s.cluster.ReloadState(context.Background())
 	}
-	return true
-}
-
-// clusterSlot follows the Redis Cluster specification: CRC-16/XMODEM of what lies
-// between the first '{' and the next '}'. go-redis does not export its own.
-func clusterSlot(key []byte) int {
-	_, tag, _ := bytes.Cut(key, []byte("{"))
-	tag, _, _ = bytes.Cut(tag, []byte("}"))
-	var crc uint16
-	for _, b := range tag {
-		x := crc>>8 ^ uint16(b)
-		x ^= x >> 4
-		crc = crc<<8 ^ x<<12 ^ x<<5 ^ x
-	}
-	return int(crc % clusterSlots)
 }

@@ -1,5 +1,5 @@
 -- Fixed window. Stored as "units window", where window is floor(time / period).
-algorithms[2] = function()
+algorithms.f = function()
   local function advance(ask, value)
     local s = {ask = ask, units = 0, part = 0, changed = false}
     if not ask.window then
@@ -13,7 +13,7 @@ algorithms[2] = function()
     elseif window == ask.window then
       s.units = units + 0
     elseif window + 0 > ask.window + 0 then
-      s.units, s.changed = units + 0, true
+      s.units, s.restamped = units + 0, true
     end
     return s
   end

@@ -5,7 +5,6 @@
 local call, format, match = redis.call, string.format, string.match
 local min, ceil = math.min, math.ceil
 
-local ALLOW, PEEK, INSPECT, CHARGE, BACKFILL, REFUND, CANCEL, CREDIT, RESET = 0, 1, 2, 3, 4, 5, 6, 7, 8
 local MAX_USAGE = 2e12
 
 local now
@@ -19,18 +18,17 @@ else
   now = time[1] * 1e6 + time[2]
 end
 
--- algorithms[n]() builds algorithm n when a batch needs it. Each has these functions
+-- algorithms[letter]() builds an algorithm when a batch needs it. Each has these functions
 -- of a key's state s, whose usage is s.units and s.part:
 --   advance(ask, value, key)  makes s from the stored value, less what has stopped counting.
---                             Sets s.changed if it restamps, and s.bad if it cannot read.
+--                             Sets s.restamped if the clock stepped back, and s.bad if it cannot read.
 --   add(s, ask, cost, at)     charges cost as of a time that is not after now.
 --   refund(s, ask)            gives back up to ask.cost of the charge made at ask.at.
 --   save(s, ask)              returns the value to store, and the microseconds it counts for.
+--   take_rate(s, ask, admitted)  only where s has a rate, and it is not ask.count.
+--   wait(s, ask, room), trace(s) only where the state is too long to send.
 -- Each makes s with all its usual fields at once, because growing a table is slow.
 local algorithms = {}
-
--- These verbs may carry a Count that is out of date, so a bucket does not take it up.
-local function keeps_rate(ask) return ask.verb == INSPECT or ask.verb == REFUND or ask.verb == CANCEL end
 
 local function credit(s, cost)
   if cost > s.units then

@@ -4,7 +4,7 @@
 --
 -- Entries 1 to s.last are read on demand into s.ticks and s.totals, the latter less
 -- base. Those from s.rewrite on have changed, and are written back by save.
-algorithms[3] = function()
+algorithms.g = function()
   local MAX_ENTRIES, REACH, WRAP = 1e6, 1000, 2^42
 
   local function parse(s, text)
@@ -55,7 +55,7 @@ algorithms[3] = function()
     s.origin, s.base = parse(s, head[1])
     read(s, 1)
     local newest = tick_of(s, last)
-    if now < s.origin + newest then s.origin, s.changed, s.moved = now - newest, true, true end
+    if now < s.origin + newest then s.origin, s.restamped = now - newest, true end
     s.first = after(s, tick_of, now - ask.period - s.origin)
     s.units = total_of(s, last) - (s.first > 1 and total_of(s, s.first - 1) or 0)
     return s
@@ -120,10 +120,14 @@ algorithms[3] = function()
     return s.origin + tick_of(s, i) + ask.period - now
   end
 
+  local function trace(s)
+    return s.units > 0 and (s.base + total_of(s, s.last)) % WRAP or 0
+  end
+
   local function save(s, ask)
     local base, lasts = trim(s), wait(s, ask, 0)
     local texts = {}
-    local header = (s.first >= s.rewrite or s.moved or base > 0 or s.first > 1) and format('%d %d', s.origin, (s.base + base) % WRAP)
+    local header = (s.first >= s.rewrite or s.restamped or base > 0 or s.first > 1) and format('%d %d', s.origin, (s.base + base) % WRAP)
     if s.first >= s.rewrite then -- nothing stored is kept
       if s.stored > 0 then call('DEL', s.key) end
       texts[1] = header
@@ -138,6 +142,6 @@ algorithms[3] = function()
     return nil, lasts
   end
 
-  return {advance = advance, add = add, refund = refund, save = save, wait = wait}
+  return {advance = advance, add = add, refund = refund, save = save, wait = wait, trace = trace}
 end
 

@@ -1,7 +1,7 @@
 -- Sliding window. Stored as "slot count count ...": the count in that slot, then in
 -- each slot before it. s.counts[1] is the current slot's. Only the newest counts,
 -- adding up to s.units, still count.
-algorithms[4] = function()
+algorithms.w = function()
   local gmatch, concat = string.gmatch, table.concat
 
   -- floor(t * slots / period), in steps that stay exact.
@@ -18,7 +18,7 @@ algorithms[4] = function()
     local slot, rest = match(value, '^(%-?%d+)( %d[%d ]*)$')
     if not slot then s.bad = true return s end
     local age = ask.slot - slot
-    if age < 0 then s.changed, age = true, 0 end
+    if age < 0 then s.restamped, age = true, 0 end
     if age >= ask.slots then return s end
     for i = 2, age do counts[i] = 0 end
     for count in gmatch(rest, '%d+') do

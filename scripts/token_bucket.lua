@@ -1,6 +1,6 @@
 -- Token bucket. Stored as "units part stamp rate": at time stamp the level was
 -- units + part/period, and it drains by rate parts each microsecond.
-algorithms[0] = function()
+algorithms.t = function()
   -- Returns elapsed * count / period, as units and a part.
   local function drained(elapsed, count, period)
     local parts = elapsed * count
@@ -31,22 +31,23 @@ algorithms[0] = function()
   end
 
   local function advance(ask, value)
-    local s = {ask = ask, units = 0, part = 0, changed = false}
+    local s = {ask = ask, units = 0, part = 0, changed = false, rate = ask.count, rate_text = ask.count_text}
     if not value then return s end
-    local units, part, stamp, rate = match(value, '^(%d+) (%d+) (%-?%d+) (%d+)$')
+    local units, part, stamp, rate = match(value, '^(%d+) (%d+) (%-?%d+) ([1-9]%d*)$')
     if not units then s.bad = true return s end
-    local elapsed, count = now - stamp, ask.count
-    if rate ~= ask.count_text then
-      count = rate + 0
-      if keeps_rate(ask) then
-        s.ask = {algorithm = ask.algorithm, period = ask.period, count = count, count_text = rate}
-      else
-        s.changed = true
-      end
-    end
-    if elapsed < 0 then s.changed, elapsed = true, 0 end
-    s.units, s.part = minus(units + 0, part + 0, ask.period, drained(elapsed, count, ask.period))
+    if rate ~= s.rate_text then s.rate, s.rate_text = rate + 0, rate end
+    local elapsed = now - stamp
+    if elapsed < 0 then s.restamped, elapsed = true, 0 end
+    s.units, s.part = minus(units + 0, part + 0, ask.period, drained(elapsed, s.rate, ask.period))
     return s
+  end
+
+  -- A lower rate waits for a call that is admitted under it.
+  local function take_rate(s, ask, admitted)
+    local empty = s.units + s.part == 0
+    local due = ask.decides and (admitted or ask.count > s.rate)
+    if empty or due then s.rate, s.rate_text = ask.count, ask.count_text end
+    if due and not empty then s.changed = true end
   end
 
   local function add(s, ask, cost, at)
@@ -62,17 +63,17 @@ algorithms[0] = function()
 
   local function refund(s, ask)
     if now < ask.at then return end
-    local mark, part = minus(ask.level, ask.part, ask.period, drained(now - ask.at, ask.rate, ask.period))
-    if ask.verb == CANCEL and (s.units > mark or s.units == mark and s.part > part) then return end
+    local mark, part = minus(ask.level, ask.part, ask.period, drained(now - ask.at, math.max(ask.rate, s.rate), ask.period))
+    if ask.verb == 'cancel' and (s.units > mark or s.units == mark and s.part > part) then return end
     if mark >= ask.cost then mark, part = ask.cost, 0 end
     s.units, s.part = minus(s.units, s.part, ask.period, mark, part)
   end
 
   local now_text = format('%d', now)
   local function save(s, ask)
-    return format('%d %d %s %s', s.units, s.part, now_text, ask.count_text), (s.units * ask.period + s.part) / ask.count
+    return format('%d %d %s %s', s.units, s.part, now_text, s.rate_text), (s.units * ask.period + s.part) / s.rate
   end
 
-  return {advance = advance, add = add, refund = refund, save = save, drains = true}
+  return {advance = advance, add = add, refund = refund, save = save, take_rate = take_rate}
 end
 

@@ -73,23 +73,31 @@ var bucketCases = []testCase{
 		w.allow(tokenBucket(1, sec, 100).N(100))
 		w.at(10 * sec)
 		faster := tokenBucket(10, sec, 100)
-		w.EqualValues(10, w.peek(faster).Remaining)
+		w.EqualValues(10, w.allow(faster.N(50)).Remaining)
 		w.at(11 * sec)
 		w.EqualValues(20, w.peek(faster).Remaining)
 	}},
-	{claim: "inspecting under another rate changes nothing", run: func(w *world) {
-		c := tokenBucket(1, sec, 100)
-		w.allow(c.N(100))
-		ops := []ratelimit.Op{{Verb: ratelimit.VerbInspect, Claims: []ratelimit.Claim{tokenBucket(50, sec, 150)}}}
-		w.NoError(w.lim.Do(w.Context(), ops))
-		w.EqualValues(50, ops[0].Decisions[0].Remaining)
-		w.at(sec)
-		w.EqualValues(1, w.peek(c).Remaining)
+	{claim: "peeking under another rate changes nothing", run: func(w *world) {
+		c := tokenBucket(10, time.Hour, 0)
+		w.allow(c.N(10))
+		w.EqualValues(990, w.peek(tokenBucket(1000, time.Hour, 0)).Remaining)
+		w.at(36 * sec)
+		w.Equal(324*sec, w.allow(c).RetryAfter)
+	}},
+	{claim: "usage from a larger plan drains at that plan's rate", run: func(w *world) {
+		small, raised := tokenBucket(1000, day, 0), tokenBucket(50_000, day, 0)
+		w.allow(raised.N(30_000))
+		d := w.allow(small)
+		w.EqualValues(30_000, d.Used)
+		w.Equal(29_001*day/50_000, d.RetryAfter)
+		w.at(d.RetryAfter)
+		w.Equal(1, w.admitted(5, small))
+		w.Equal(day/1000, w.allow(small).RetryAfter)
 	}},
 	{claim: "a refund does not bring an old rate back", run: func(w *world) {
 		fast, slow := tokenBucket(100, sec, 100), tokenBucket(1, sec, 100)
-		d := w.allow(fast.N(100))
-		w.peek(slow)
+		d := w.allow(fast.N(99))
+		w.allow(slow)
 		w.refund(d, fast.N(10))
 		w.at(sec)
 		w.EqualValues(11, w.peek(slow).Remaining)

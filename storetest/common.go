@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
 // commonCases run once for each algorithm.
@@ -158,9 +159,52 @@ var commonCases = []testCase{
 	{claim: "a backfilled charge counts from its own time", leakyToo: true, run: func(w *world) {
 		c := w.limit("a", 10, 10*sec).For("k")
 		w.at(4 * sec)
-		w.backfill(-time.Hour, c.N(10))
-		w.backfill(0, c.N(10))
+		w.asOf(-time.Hour, ratelimit.VerbBackfill, c.N(10))
+		w.asOf(0, ratelimit.VerbBackfill, c.N(10))
 		w.Equal(6*sec, w.peek(c).ResetAfter)
+	}},
+	{claim: "restoring stops at the capacity", leakyToo: true, run: func(w *world) {
+		c := w.limit("a", 10, time.Minute).For("k")
+		w.EqualValues(7, w.asOf(0, ratelimit.VerbRestore, c.N(7)).Receipt.Cost)
+		d := w.asOf(0, ratelimit.VerbRestore, c.N(7))
+		w.EqualValues(3, d.Receipt.Cost)
+		w.EqualValues(10, d.Used)
+	}},
+	{claim: "raising twice is raising once, and never lowers", leakyToo: true, run: func(w *world) {
+		c := w.limit("a", 10, time.Minute).For("k")
+		w.charge(c.N(2))
+		for _, target := range []int64{12, 12, 5} {
+			w.EqualValues(12, w.asOf(0, ratelimit.VerbRaise, c.N(target)).Used)
+		}
+	}},
+	{claim: "two decisions tell what was charged between them", leakyToo: true, run: func(w *world) {
+		c := w.limit("a", 100, time.Minute).For("k")
+		read := func(at time.Duration, cost int64) algo.Reading {
+			w.at(at)
+			return algo.ReadingOf(new(w.charge(c.N(cost))))
+		}
+		first, second := read(sec, 30), read(2*sec, 1)
+		read(3*sec, 7)
+		third := read(10*sec, 1)
+		for others, pair := range map[float64][2]algo.Reading{0: {first, second}, 7: {second, third}} {
+			least, most := algo.Of(c.Limit()).Between(c.Limit(), pair[0], pair[1])
+			w.InDelta(others, least, 0.001)
+			w.InDelta(others, most, 0.001)
+		}
+		if w.algorithm.IsBucket() {
+			w.Equal(second.At+sec.Microseconds(), third.Trace)
+		}
+	}},
+	{claim: "a busy key is counted exactly", run: func(w *world) {
+		c := w.limit("a", 3000, sec).For("k")
+		for i := range int64(1000) {
+			d := w.allow(c.N(3))
+			w.True(d.Allowed, i)
+			if i%300 == 0 {
+				w.Equal(3000-3*(i+1), w.peek(c).Remaining)
+			}
+		}
+		w.False(w.allow(c).Allowed)
 	}},
 	{claim: "a new Count applies at once, to what was used", run: func(w *world) {
 		w.Equal(10, w.admitted(50, w.limit("a", 10, time.Hour).For("k")))

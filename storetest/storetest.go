@@ -112,14 +112,17 @@ func (w *world) refund(d ratelimit.Decision, claims ...ratelimit.Claim) {
 }
 
 // revisit runs a verb that reads an earlier decision.
-func (w *world) revisit(verb ratelimit.Verb, d ratelimit.Decision, c ratelimit.Claim) {
+func (w *world) revisit(verb ratelimit.Verb, d ratelimit.Decision, c ratelimit.Claim) ratelimit.Decision {
 	w.Helper()
-	w.NoError(w.lim.Do(w.Context(), []ratelimit.Op{{Verb: verb, Claims: []ratelimit.Claim{c}, Decisions: []ratelimit.Decision{d}}}))
+	ops := []ratelimit.Op{{Verb: verb, Claims: []ratelimit.Claim{c}, Decisions: []ratelimit.Decision{d}}}
+	w.NoError(w.lim.Do(w.Context(), ops))
+	return ops[0].Decisions[0]
 }
 
-func (w *world) backfill(elapsed time.Duration, c ratelimit.Claim) {
+// asOf runs a verb that charges as of some time after start.
+func (w *world) asOf(elapsed time.Duration, verb ratelimit.Verb, c ratelimit.Claim) ratelimit.Decision {
 	w.Helper()
-	w.revisit(ratelimit.VerbBackfill, ratelimit.Decision{Receipt: ratelimit.Receipt{At: start.Add(elapsed).UnixMicro()}}, c)
+	return w.revisit(verb, ratelimit.Decision{Receipt: ratelimit.Receipt{At: start.Add(elapsed).UnixMicro()}}, c)
 }
 
 // admitted makes the same call n times at once, and counts those allowed.

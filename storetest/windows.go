@@ -46,7 +46,7 @@ var windowCases = []testCase{
 		first := w.allow(c.N(5))
 		w.fillLog(c, 1500)
 		w.refund(first, c.N(5))
-		w.backfill(10*µs, c.N(7))
+		w.asOf(10*µs, ratelimit.VerbBackfill, c.N(7))
 		w.EqualValues(10_000-1507, w.peek(c).Remaining)
 		w.at(time.Minute + 499*µs)
 		w.EqualValues(10_000-1008, w.peek(c).Remaining)

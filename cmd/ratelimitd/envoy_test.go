@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
@@ -74,6 +75,26 @@ func TestEnvoyIsAnsweredWhenRedisIsKilledMidRun(t *testing.T) {
 	ok, over := counts[int(rlsv3.RateLimitResponse_OK)], counts[int(rlsv3.RateLimitResponse_OVER_LIMIT)]
 	assert.Equal(t, 800, ok+over)
 	assert.InDelta(t, 200, ok, 24, "calls in flight at a timeout may be counted twice, or late")
+}
+
+func TestEachCallHasItsOwnDeadline(t *testing.T) {
+	relay := redistest.StartRelay(t, redistest.Start(t).Addr)
+	r := serve(t, "--envoy-config", envoyDir(t), "--redis", "redis://"+relay.Addr, "--redis-timeout", "1m",
+		"--policy", policyFile(t, "{name: tokens, key: [user], count: 100000, period: 1d}"))
+	rls := rlsv3.NewRateLimitServiceClient(dial(t, r.grpc, insecure.NewCredentials()))
+	relay.Delay.Store(int64(40 * time.Millisecond))
+	for range 3 {
+		assert.Regexp(t, `^{"allowed":true.*"degraded":false`, fetch(t, r.addr+"/v1/allow", `{"attributes":{"user":"a"},"cost":30000}`).body)
+	}
+
+	relay.Delay.Store(int64(10 * time.Second))
+	require.Eventually(t, func() bool { // a noisy machine may eat the margin
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		resp, err := rls.ShouldRateLimit(ctx, envoyRequest)
+		return err == nil && resp.GetOverallCode() == rlsv3.RateLimitResponse_OK
+	}, 5*time.Second, time.Millisecond)
+	relay.Delay.Store(0)
 }
 
 func TestEnvoyFilesReloadAndServeJSON(t *testing.T) {

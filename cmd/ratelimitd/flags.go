@@ -22,9 +22,9 @@ type serveCmd struct {
 
 	Redis        string        `group:"Redis" placeholder:"URL" help:"redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://. Without it, limits are kept in memory."`
 	RedisPrefix  string        `group:"Redis" default:"rl:" help:"Starts every key."`
-	RedisTimeout time.Duration `group:"Redis" help:"How long a call waits for Redis: 100ms, or 15ms with --envoy-config."`
+	RedisTimeout time.Duration `group:"Redis" default:"100ms" help:"How long Redis may stay silent before the fallback answers."`
 	Fallback     fallback.Mode `group:"Redis" default:"local_share" help:"When Redis is down: local_share, allow_all or deny_all."`
-	Instances    int           `group:"Redis" default:"1" help:"The number of replicas to assume when starting with Redis down."`
+	Instances    int           `group:"Redis" placeholder:"N" help:"The number of replicas to assume when starting with Redis down. Without it, a replica is not ready until it has reached Redis."`
 
 	Listen         string    `group:"Decisions" default:"127.0.0.1:8080" help:"Address of the JSON API and forward auth."`
 	GRPCListen     string    `group:"Decisions" name:"grpc-listen" default:"127.0.0.1:8081" help:"Address of Envoy's gRPC service, with --envoy-config."`
@@ -59,8 +59,8 @@ func (c *serveCmd) Validate() error {
 		return errors.New("--grpc-tls-cert needs --envoy-config")
 	case c.GRPCClientCA != "" && c.GRPCTLSCert == "":
 		return errors.New("--grpc-client-ca needs --grpc-tls-cert")
-	case c.RedisTimeout < 0 || c.Instances < 1:
-		return errors.New("--redis-timeout and --instances must be positive")
+	case c.RedisTimeout < 0 || c.Instances < 0:
+		return errors.New("--redis-timeout and --instances must not be negative")
 	}
 	return nil
 }

@@ -91,12 +91,13 @@ func (c *serveCmd) start(s *service, parts admin.Options) (err error) {
 	if parts.Policy, err = watch(s, "policy", c.readPolicy, policy.Parse); err != nil {
 		return err
 	}
-	mux := api.New(api.Options{Limiter: parts.Limiter, Policy: parts.Policy.Rules, Token: c.Token, TrustedProxies: c.trustedProxies(), Log: s.log})
+	ready := c.readiness(parts.Fallback)
+	mux := api.New(api.Options{Limiter: parts.Limiter, Ready: ready, Policy: parts.Policy.Rules, Token: c.Token, TrustedProxies: c.trustedProxies(), Log: s.log})
 	if c.EnvoyConfig != "" {
 		if parts.Envoy, err = watch(s, "envoy", func() ([]config.File, error) { return config.Read(c.EnvoyConfig) }, envoy.Parse); err != nil {
 			return err
 		}
-		rls := &envoy.Service{Limiter: parts.Limiter, Config: parts.Envoy.Rules}
+		rls := &envoy.Service{Limiter: parts.Limiter, Config: parts.Envoy.Rules, Ready: ready}
 		rls.Mount(mux, c.Token)
 		if err := c.serveGRPC(s, rls); err != nil {
 			return err
@@ -179,7 +180,7 @@ func (c *serveCmd) serveGRPC(s *service, rls *envoy.Service) error {
 	if err != nil {
 		return fmt.Errorf("--grpc-listen: %w", err)
 	}
-	server := rls.NewGRPCServer(envoy.GRPCOptions{TLS: tlsConfig, Token: c.Token, MaxConnectionAge: c.GRPCMaxConnectionAge})
+	server := rls.NewGRPCServer(s.ctx, envoy.GRPCOptions{TLS: tlsConfig, Token: c.Token, MaxConnectionAge: c.GRPCMaxConnectionAge})
 	s.Go(func() error {
 		if err := server.Serve(listener); s.ctx.Err() == nil {
 			return err

@@ -16,6 +16,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/credentials/insecure"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/ratelimit/ratelimit/internal/redistest"
 )
@@ -40,6 +42,26 @@ func TestTwoReplicasShareAQuotaAndOutliveRedis(t *testing.T) {
 	assert.Contains(t, replicas[0].allow(t, "carol").body, `"degraded":true`)
 	assert.Equal(t, 200, fetch(t, replicas[0].addr+"/readyz", "").status)
 	replicas[0].await(t, "/metrics", "ratelimit_degraded 1")
+}
+
+func TestAReplicaThatHasNeverReachedRedisIsNotReady(t *testing.T) {
+	redis := redistest.Prepare(t)
+	blind, told := serveOn(t, redis, "--envoy-config", envoyDir(t)), serveOn(t, redis, "--instances", "3")
+	grpcServes := func() bool {
+		health, err := healthpb.NewHealthClient(dial(t, blind.grpc, insecure.NewCredentials())).Check(t.Context(), &healthpb.HealthCheckRequest{})
+		return assert.NoError(t, err) && health.GetStatus() == healthpb.HealthCheckResponse_SERVING
+	}
+	assert.Equal(t, 200, fetch(t, told.addr+"/readyz", "").status)
+	assert.Equal(t, 200, fetch(t, blind.addr+"/healthz", "").status)
+	assert.Equal(t, 503, fetch(t, blind.addr+"/readyz", "").status)
+	assert.Equal(t, 503, fetch(t, blind.addr+"/healthcheck", "").status)
+	assert.False(t, grpcServes())
+
+	redis.Start()
+	require.Eventually(t, grpcServes, redistest.Patience, 50*time.Millisecond)
+	redis.Kill()
+	blind.await(t, "/metrics", "ratelimit_degraded 1")
+	assert.Equal(t, 200, fetch(t, blind.addr+"/readyz", "").status)
 }
 
 func TestRedisURLs(t *testing.T) {

@@ -1,22 +1,17 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/fallback"
 	"github.com/ratelimit/ratelimit/redislimit"
 )
-
-// envoyTimeout leaves time to answer from the fallback within the 20 ms that Envoy waits.
-const envoyTimeout = 15 * time.Millisecond
 
 // errRedisURL stands in for go-redis's errors, which can quote the password.
 var errRedisURL = errors.New("--redis is not a URL such as redis://[user:password@]host:6379[/db], " +
@@ -25,12 +20,14 @@ var errRedisURL = errors.New("--redis is not a URL such as redis://[user:passwor
 
 func (c *serveCmd) sharedStore(client redis.UniversalClient, log *slog.Logger) *fallback.Store {
 	redis.SetLogger(redisLogger{log})
-	timeout := c.RedisTimeout
-	if c.EnvoyConfig != "" {
-		timeout = cmp.Or(timeout, envoyTimeout)
-	}
-	primary := redislimit.New(client, &redislimit.Options{Prefix: c.RedisPrefix, Timeout: timeout})
+	primary := redislimit.New(client, &redislimit.Options{Prefix: c.RedisPrefix, Timeout: c.RedisTimeout})
 	return fallback.New(primary, &fallback.Options{Mode: c.Fallback, Instances: c.Instances, Logger: log})
+}
+
+// readiness returns whether this replica should be sent requests. One that does not know the
+// size of the fleet would take every limit for itself if Redis is down.
+func (c *serveCmd) readiness(shared *fallback.Store) func() bool {
+	return func() bool { return shared == nil || c.Instances > 0 || shared.Status().Counted }
 }
 
 func newRedisClient(url string) (redis.UniversalClient, error) {

@@ -6,161 +6,205 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// Ask is one claim of an operation, reduced to numbers that do not depend on its state.
+// Ask decides one claim of an operation. A store calls Prepare, then Read. When it
+// knows whether every claim Fits, it calls Settle, and writes State back if told to.
 type Ask struct {
+	Terms
+	// State is a copy of the stored one, brought up to date.
+	State State
+
+	key       string
+	written   int64 // State.Stamp, as it was stored
+	restamped bool
+}
+
+// Terms are what an ask says before any state is read. Most claims in a batch have equal ones.
+type Terms struct {
 	Verb  ratelimit.Verb
 	Limit *ratelimit.Limit
 	Cost  int64
 	// Room is the highest usage at which the claim fits. It is negative if none will do.
-	Room Level
+	Room    Level
+	Earlier Earlier
+}
 
-	// Receipt is the earlier charge, for the verbs that have one, less its key and cost.
-	Receipt struct{ At, Level, Part int64 }
-	// Rate is the Count at which that charge is taken to have drained.
+// Earlier is the charge that a verb revisits.
+type Earlier struct {
+	At int64
+	// Mark is the level that it left in a bucket, and Rate the Count at which that has drained.
+	Mark Level
 	Rate int64
+	// OnlyLast keeps the charge if anybody has booked behind it.
+	OnlyLast bool
 }
 
-// NewAsk returns the ask of op's i'th claim.
-func NewAsk(op *ratelimit.Op, i int) (a Ask) {
-	a.Verb, a.Limit, a.Cost = op.Verb, op.Claims[i].Limit(), op.Claims[i].Cost()
-	var maxDelay int64
+// Prepare makes a the ask of op's i'th claim.
+func (a *Ask) Prepare(op *ratelimit.Op, i int) {
+	var maxDelay time.Duration
 	if op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 {
-		maxDelay = min(max(op.MaxDelay.Microseconds(), 0), maxWait)
+		maxDelay = op.MaxDelay
 	}
-	if a.Room.Units = -1; a.Limit.Count() > 0 && a.Cost <= a.Limit.Capacity() {
-		a.Room = room(a.Limit, a.Cost, maxDelay)
+	a.Set(op.Verb, op.Claims[i], maxDelay)
+	if !op.Verb.Revisits() {
+		return
 	}
-	switch earlier := &op.Decisions[i]; op.Verb {
-	case ratelimit.VerbBackfill:
-		a.Receipt.At = earlier.Receipt.At
-	case ratelimit.VerbRefund, ratelimit.VerbCancel:
-		r := &earlier.Receipt
-		a.Cost = max(min(a.Cost, r.Cost), 0)
-		a.Receipt.At, a.Receipt.Level, a.Receipt.Part = r.At, r.Level, r.Part
+	earlier := &op.Decisions[i]
+	a.Earlier.At = earlier.Receipt.At
+	if op.Verb.TakesBack() {
+		a.Cost = max(min(a.Cost, earlier.Receipt.Cost), 0)
+		a.Earlier.Mark = Level{earlier.Receipt.Level, earlier.Receipt.Part}
+		a.Earlier.OnlyLast = op.Verb == ratelimit.VerbCancel
 		// When the rate changed is not known. The faster one gives back less.
-		if a.Rate = a.Limit.Count(); earlier.Limit != nil {
-			a.Rate = max(a.Rate, earlier.Limit.Count())
+		if a.Earlier.Rate = a.Limit.Count(); earlier.Limit != nil {
+			a.Earlier.Rate = max(a.Earlier.Rate, earlier.Limit.Count())
 		}
-	default:
 	}
-	return a
 }
 
-// Stateless reports whether the ask must be settled on a blank State that is then
-// thrown away: a limit with a Count of 0 neither reads usage nor stores any.
-func (a *Ask) Stateless() bool { return a.Limit.Count() == 0 && a.Verb != ratelimit.VerbReset }
-
-// keepsRate reports whether the verb may carry a Count that is out of date, which a bucket must not take up.
-func (a *Ask) keepsRate() bool {
-	return a.Verb == ratelimit.VerbInspect || a.Verb == ratelimit.VerbRefund || a.Verb == ratelimit.VerbCancel
-}
-
-// Advance is [State.Advance] for this ask.
-func (a *Ask) Advance(s *State, now int64) (restamped bool) {
-	if !a.keepsRate() || !a.Limit.Algorithm().IsBucket() || s.IsZero() {
-		return s.Advance(a.Limit, now)
-	}
-	rate, steppedBack := s.Rate, now < s.Stamp
-	s.Advance(a.Limit, now)
-	s.Rate = rate
-	return steppedBack
-}
-
-// Fits reports whether the claim passes on s, which has been advanced.
-func (a *Ask) Fits(s *State) bool { return s.atMost(a.Room) }
-
-// Settle applies the ask to s, which has been advanced, and describes the result
-// in d. admitted says whether all of the operation's claims fit. It reports
-// whether s must be written.
-func (a *Ask) Settle(s *State, key string, admitted bool, now int64, d *ratelimit.Decision) (changed bool) {
-	l := a.Limit
-	if !a.keepsRate() {
-		s.Rate = l.Count() // an earlier ask in the same batch may have had another
-	}
-	o := Outcome{Fits: a.Fits(s)}
-	if admitted && a.Verb == ratelimit.VerbAllow && l.Algorithm().IsBucket() {
-		o.Delay = s.until(l, a.turn(), now)
-	}
+// Set is Prepare for a verb that revisits nothing.
+func (a *Ask) Set(verb ratelimit.Verb, c ratelimit.Claim, maxDelay time.Duration) {
+	l := c.Limit()
+	a.Terms, a.key = Terms{Verb: verb, Limit: l, Cost: c.Cost(), Room: Level{Units: -1}}, c.Key()
 	switch {
-	case a.Stateless():
-	case a.Charges(admitted):
-		s.add(l, a.Cost, now, now)
-		changed = true
-	case !a.Verb.Decides():
-		a.adjust(s, now)
-		changed = true
+	case !verb.Decides():
+		a.Room = Level{Units: l.Capacity()}
+	case !TooLarge(c):
+		a.Room = Of(l).room(l, a.Cost, min(max(maxDelay.Microseconds(), 0), maxWait))
 	}
-	o.Level, o.Reset = s.Level, s.until(l, Level{}, now)
-	if !o.Fits && a.Room.Units >= 0 {
-		o.Retry = s.until(l, a.Room, now)
+}
+
+// TooLarge reports whether c would be denied even with no usage.
+func TooLarge(c ratelimit.Claim) bool {
+	return c.Limit().Count() == 0 || c.Cost() > c.Limit().Capacity()
+}
+
+// Stateless reports whether the ask must be given no stored state: a limit with a
+// Count of 0 neither reads usage nor stores any.
+func (t *Terms) Stateless() bool { return t.Limit.Count() == 0 && t.Verb != ratelimit.VerbReset }
+
+// Read takes a copy of stored, which is nil for a new key, and brings it up to now.
+func (a *Ask) Read(stored *State, now int64) {
+	if a.State = (State{}); stored != nil {
+		a.State = *stored
 	}
-	a.Explain(&o, key, admitted, now, d)
+	a.written = a.State.Stamp
+	a.restamped = Of(a.Limit).advance(&a.State, a.Limit, now)
+}
+
+// Fits reports whether the claim passes.
+func (a *Ask) Fits() bool { return a.State.atMost(a.Room) }
+
+// Settle applies the ask to its State, and describes the result in d. admitted says whether
+// all of the operation's claims fit. It reports whether the State must be written.
+func (a *Ask) Settle(admitted bool, now int64, d *ratelimit.Decision) (changed bool) {
+	l, kind, s := a.Limit, Of(a.Limit), &a.State
+	o := Outcome{Before: s.Level}
+	if !a.Stateless() && a.Verb != ratelimit.VerbPeek {
+		changed = a.restamped
+		if a.Verb.Decides() && s.takeRate(l, admitted && a.Cost > 0) {
+			changed = true
+		}
+		if admitted && a.Verb == ratelimit.VerbAllow {
+			o.Delay = kind.wait(s, l, kind.turn(l, a.Cost), now)
+		}
+		changed = a.apply(admitted, now) || changed
+	}
+	o.After, o.Reset, o.Trace = s.Level, kind.wait(s, l, Level{}, now), kind.trace(s, l, a.written, now)
+	if a.Verb.Decides() && a.Room.Units >= 0 && !o.Before.atMost(a.Room) {
+		o.Retry = kind.wait(s, l, a.Room, now)
+	}
+	a.Explain(&o, admitted, now, d)
 	return changed
 }
 
-// Charges reports whether the ask adds usage now.
-func (a *Ask) Charges(admitted bool) bool {
-	return a.Cost > 0 && (a.Verb == ratelimit.VerbAllow && admitted || a.Verb == ratelimit.VerbCharge && !a.Stateless())
-}
-
-// turn is the level at which a caller who booked a place in a bucket may go.
-func (a *Ask) turn() Level {
-	if a.Limit.Algorithm() == ratelimit.LeakyBucket && a.Cost > 0 {
-		return Level{}
-	}
-	return Level{Units: a.Limit.Capacity() - a.Cost}
-}
-
-func (a *Ask) adjust(s *State, now int64) {
+// apply does the verb's work, and reports whether it had any.
+func (a *Ask) apply(admitted bool, now int64) bool {
+	l, kind, s := a.Limit, Of(a.Limit), &a.State
 	switch a.Verb {
-	case ratelimit.VerbBackfill:
-		s.add(a.Limit, a.Cost, min(a.Receipt.At, now), now)
-	case ratelimit.VerbCredit:
-		s.credit(a.Cost)
-	case ratelimit.VerbReset:
-		s.Level = Level{}
+	case ratelimit.VerbAllow, ratelimit.VerbCharge:
+		cost := a.charge(s.Level, admitted)
+		if cost > 0 {
+			kind.add(s, l, cost, now, now)
+		}
+		return cost > 0
+	case ratelimit.VerbBackfill, ratelimit.VerbRestore, ratelimit.VerbRaise:
+		kind.add(s, l, a.charge(s.Level, admitted), min(a.Earlier.At, now), now)
+	case ratelimit.VerbRefund, ratelimit.VerbCancel:
+		kind.refund(s, l, a.Cost, a.Earlier, now)
+	case ratelimit.VerbCredit: // a log counts its newest entries, up to the usage, so its oldest go first
+		s.Level = s.minus(Level{Units: a.Cost}, 0)
 	default:
-		s.refund(a, now)
+		s.Level = Level{}
 	}
+	return true
+}
+
+// charge returns the units that the ask adds to some usage.
+func (t *Terms) charge(usage Level, admitted bool) int64 {
+	switch {
+	case t.Stateless():
+	case t.Verb == ratelimit.VerbAllow && admitted, t.Verb == ratelimit.VerbCharge, t.Verb == ratelimit.VerbBackfill:
+		return t.Cost
+	case t.Verb == ratelimit.VerbRestore:
+		return min(t.Cost, usage.Remaining(t.Limit))
+	case t.Verb == ratelimit.VerbRaise:
+		return max(t.Cost-usage.Ceil(), 0)
+	}
+	return 0
+}
+
+// wait returns the microseconds until the usage is at most room.
+func (k *Kind) wait(s *State, l *ratelimit.Limit, room Level, now int64) int64 {
+	if s.atMost(room) {
+		return 0
+	}
+	return k.until(s, l, room, now)
 }
 
 // Outcome is what settling an ask found. Its durations are in microseconds.
 type Outcome struct {
-	Fits                bool
-	Level               Level // afterwards
+	Before, After       Level
 	Delay, Retry, Reset int64
+	Trace               int64
 }
+
+// FitsAt reports whether the claim passes at some usage.
+func (t *Terms) FitsAt(usage Level) bool { return usage.atMost(t.Room) }
 
 // Explain writes an outcome as a decision.
-func (a *Ask) Explain(o *Outcome, key string, admitted bool, now int64, d *ratelimit.Decision) {
+func (a *Ask) Explain(o *Outcome, admitted bool, now int64, d *ratelimit.Decision) {
 	*d = ratelimit.Decision{}
-	d.Allowed = o.Fits || !a.Verb.Decides()
-	d.Limit = a.Limit
-	d.Remaining = o.Level.Remaining(a.Limit)
-	d.ResetAfter = time.Duration(o.Reset) * time.Microsecond
-	d.Delay = time.Duration(o.Delay) * time.Microsecond
-	if d.Receipt.Key = key; !a.Stateless() {
-		d.Receipt.At = now
+	d.Allowed = a.FitsAt(o.Before) || !a.Verb.Decides()
+	d.Limit, d.Used, d.Remaining = a.Limit, o.After.Ceil(), o.After.Remaining(a.Limit)
+	d.ResetAfter, d.Delay = duration(o.Reset), duration(o.Delay)
+	if d.Receipt.Key = a.key; !a.Stateless() {
+		d.Receipt.At, d.Trace = now, o.Trace
 	}
 	if !d.Allowed {
-		d.Never = a.Room.Units < 0
-		d.RetryAfter = time.Duration(o.Retry) * time.Microsecond
+		d.Never, d.RetryAfter = a.Room.Units < 0, duration(o.Retry)
 	}
-	if a.Charges(admitted) {
-		d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = a.Cost, o.Level.Units, o.Level.Part
+	if cost := a.charge(o.Before, admitted); cost > 0 {
+		d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = cost, o.After.Units, o.After.Part
 	}
 }
 
-// Usage returns the usage that d describes, rounded up. For a window that is over its
-// limit, it is the capacity.
-func Usage(d *ratelimit.Decision) int64 {
-	if l := d.Limit; d.Remaining == 0 && l.Algorithm().IsBucket() {
-		return max(Drained(l, d.ResetAfter.Microseconds()-1), l.Capacity())
+// Allow is the commonest ask in one step, on the stored state itself: a cost from 1 to the
+// capacity, alone, with no delay. It returns the level afterwards, the microseconds until a
+// retry would pass (0 if this call did) and until the usage is 0, and whether s changed.
+func (s *State) Allow(l *ratelimit.Limit, cost, now int64) (level Level, retry, reset int64, changed bool) {
+	kind, before, stamp := Of(l), s.Level, s.Stamp
+	restamped := kind.advance(s, l, now)
+	room := kind.room(l, cost, 0)
+	fits := s.atMost(room)
+	changed = s.takeRate(l, fits) || fits || restamped
+	if fits {
+		kind.add(s, l, cost, now, now)
+	} else {
+		retry = kind.until(s, l, room, now)
 	}
-	return d.Limit.Capacity() - d.Remaining
-}
-
-// Drained returns the units that a bucket drains in elapsed microseconds, rounded up.
-func Drained(l *ratelimit.Limit, elapsed int64) int64 {
-	return drained(max(elapsed, 0), l.Count(), period(l)).ceil()
+	level, reset = s.Level, kind.until(s, l, Level{}, now)
+	if !changed {
+		s.Level, s.Stamp = before, stamp
+	}
+	return level, retry, reset, changed
 }

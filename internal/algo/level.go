@@ -1,6 +1,7 @@
 package algo
 
 import (
+	"math"
 	"math/bits"
 
 	"github.com/ratelimit/ratelimit"
@@ -16,7 +17,7 @@ var maxLevel = Level{Units: ratelimit.MaxUsage}
 func (v Level) IsZero() bool { return v == Level{} }
 
 // Remaining returns the whole units of l's capacity that this usage leaves.
-func (v Level) Remaining(l *ratelimit.Limit) int64 { return max(l.Capacity()-v.ceil(), 0) }
+func (v Level) Remaining(l *ratelimit.Limit) int64 { return max(l.Capacity()-v.Ceil(), 0) }
 
 func (v Level) atMost(w Level) bool {
 	return v.Units < w.Units || v.Units == w.Units && v.Part <= w.Part
@@ -50,11 +51,18 @@ func (v Level) minus(w Level, period int64) Level {
 	return v
 }
 
-func (v Level) ceil() int64 {
+// Ceil returns the usage, rounded up.
+func (v Level) Ceil() int64 {
 	if v.Part > 0 {
 		return v.Units + 1
 	}
 	return v.Units
+}
+
+// levelOf converts an estimate of some usage.
+func levelOf(units float64, period int64) Level {
+	whole, fraction := math.Modf(min(units, ratelimit.MaxUsage))
+	return Level{int64(whole), int64(fraction * float64(period))}
 }
 
 // drained returns how much drains in elapsed microseconds, up to maxLevel.

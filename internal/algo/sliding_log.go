@@ -15,6 +15,56 @@ const (
 	reach = 1000
 )
 
+var slidingLogKind = Kind{Letter: 'g', Long: true, rules: &slidingLog{}}
+
+// slidingLog remembers every charge. Its trace is their running total.
+type slidingLog struct{ window }
+
+func (*slidingLog) advance(s *State, l *ratelimit.Limit, now int64) (restamped bool) {
+	return s.advanceLog(now, period(l))
+}
+
+func (*slidingLog) add(s *State, l *ratelimit.Limit, cost, at, now int64) {
+	if at > now-period(l) {
+		s.addLog(cost, at)
+	}
+}
+
+func (*slidingLog) refund(s *State, _ *ratelimit.Limit, cost int64, earlier Earlier, _ int64) {
+	s.refundLog(cost, earlier.At)
+}
+
+func (*slidingLog) until(s *State, l *ratelimit.Limit, room Level, now int64) int64 {
+	return s.oldestBeyond(room.Units) + period(l) - now
+}
+
+func (*slidingLog) trace(s *State, _ *ratelimit.Limit, _, _ int64) int64 {
+	if s.Units == 0 {
+		return 0
+	}
+	return s.log.entries[len(s.log.entries)-1].total
+}
+
+// Parse refuses everything: the log is a list, and stays in Redis.
+func (*slidingLog) Parse(*State, []int64) bool { return false }
+
+func (*slidingLog) StepEnd(_ *ratelimit.Limit, t int64) int64 { return t + 1 }
+
+// Between can compare totals only while the log lasts. They start afresh with it.
+func (*slidingLog) Between(l *ratelimit.Limit, last, next Reading) (least, most float64) {
+	before := next.Used - next.Cost
+	if next.At < last.Until {
+		charged := float64(min(next.Trace-next.Cost-last.Trace, before))
+		return charged, charged
+	}
+	unseenPeriods := (next.At - last.At) / period(l)
+	return float64(before), float64(before) + float64(unseenPeriods)*float64(l.Capacity())
+}
+
+func (*slidingLog) Expiry(l *ratelimit.Limit, charge *ratelimit.Receipt) int64 {
+	return charge.At + period(l)
+}
+
 // log lists charges, oldest first. Running totals make every question a binary
 // search. Only the newest entries, adding up to the State's Units, still count.
 type log struct {

@@ -1,44 +1,130 @@
 package algo
 
-import "github.com/ratelimit/ratelimit"
+import (
+	"math"
 
-// tokenRoom is the highest level at which a token bucket grants cost: it lends
-// whatever will have drained within maxDelay.
-func tokenRoom(l *ratelimit.Limit, cost, maxDelay int64) Level {
-	room := Level{Units: l.Capacity() - cost}.plus(drained(maxDelay, l.Count(), period(l)), period(l))
-	return room.min(Level{Units: ratelimit.MaxUsage - cost})
-}
+	"github.com/ratelimit/ratelimit"
+)
 
-func (s *State) advanceBucket(l *ratelimit.Limit, now int64) (restamped bool) {
+var tokenBucketKind = Kind{Letter: 't', Leasable: true, rules: &tokenBucket{}}
+
+// tokenBucket keeps a level that drains steadily. Its trace is when the level was last written.
+type tokenBucket struct{}
+
+func (*tokenBucket) advance(s *State, l *ratelimit.Limit, now int64) (restamped bool) {
 	if !s.IsZero() {
-		restamped = now < s.Stamp || s.Rate != l.Count()
-		if now > s.Stamp {
-			s.Level = s.minus(drained(now-s.Stamp, s.Rate, period(l)), period(l))
-		}
+		restamped = now < s.Stamp
+		s.Level = s.minus(drained(max(now-s.Stamp, 0), s.Rate, period(l)), period(l))
 	}
-	s.Stamp, s.Rate = now, l.Count()
+	if s.Stamp = now; s.IsZero() {
+		s.Rate = l.Count()
+	}
 	return restamped
 }
 
-// addBucket adds what is left of a charge made age microseconds ago.
-func (s *State) addBucket(l *ratelimit.Limit, cost, age int64) {
+// takeRate moves a bucket to l's rate, and reports whether that is a change. A lower rate
+// waits for a call that is admitted under it, so that usage from a larger plan drains at
+// that plan's rate. Other algorithms have no Rate.
+func (s *State) takeRate(l *ratelimit.Limit, admitted bool) bool {
+	if s.Rate == 0 || s.Rate == l.Count() || s.Rate > l.Count() && !admitted {
+		return false
+	}
+	s.Rate = l.Count()
+	return true
+}
+
+// room lends whatever will have drained within maxDelay.
+func (*tokenBucket) room(l *ratelimit.Limit, cost, maxDelay int64) Level {
+	room := Level{Units: l.Capacity() - cost}
+	if maxDelay == 0 {
+		return room
+	}
+	room = room.plus(drained(maxDelay, l.Count(), period(l)), period(l))
+	return room.min(Level{Units: ratelimit.MaxUsage - cost})
+}
+
+func (*tokenBucket) turn(l *ratelimit.Limit, cost int64) Level {
+	return Level{Units: l.Capacity() - cost}
+}
+
+func (*tokenBucket) add(s *State, l *ratelimit.Limit, cost, at, now int64) {
 	left := Level{Units: cost}
-	if age > 0 {
-		left = left.minus(drained(age, l.Count(), period(l)), period(l))
+	if at < now {
+		left = left.minus(drained(now-at, l.Count(), period(l)), period(l))
 	}
 	s.Level = s.plus(left, period(l))
 }
 
-// refundBucket gives back what has not drained. The oldest charges drain first, so
+// refund gives back what has not drained. The oldest charges drain first, so
 // this one lasts as long as the level that it left behind, its mark.
-func (s *State) refundBucket(a *Ask, now int64) {
-	if now < a.Receipt.At {
+func (*tokenBucket) refund(s *State, l *ratelimit.Limit, cost int64, earlier Earlier, now int64) {
+	if now < earlier.At {
 		return
 	}
-	p := period(a.Limit)
-	mark := Level{a.Receipt.Level, a.Receipt.Part}.minus(drained(now-a.Receipt.At, a.Rate, p), p)
-	if a.Verb == ratelimit.VerbCancel && !s.atMost(mark) {
+	mark := earlier.Mark.minus(drained(now-earlier.At, max(earlier.Rate, s.Rate), period(l)), period(l))
+	if earlier.OnlyLast && !s.atMost(mark) {
 		return // the next caller would be given the turn of one who booked since
 	}
-	s.Level = s.minus(mark.min(Level{Units: a.Cost}), p)
+	s.Level = s.minus(mark.min(Level{Units: cost}), period(l))
+}
+
+func (*tokenBucket) until(s *State, l *ratelimit.Limit, room Level, _ int64) int64 {
+	return drainTime(s.minus(room, period(l)), s.Rate, period(l))
+}
+
+func (*tokenBucket) trace(_ *State, _ *ratelimit.Limit, written, _ int64) int64 { return written }
+
+func (*tokenBucket) Parse(s *State, fields []int64) bool {
+	if len(fields) != 4 || fields[3] <= 0 {
+		return false
+	}
+	s.Units, s.Part, s.Stamp, s.Rate = fields[0], fields[1], fields[2], fields[3]
+	return true
+}
+
+func (*tokenBucket) StepEnd(*ratelimit.Limit, int64) int64 { return math.MaxInt64 }
+
+func (b *tokenBucket) Left(l *ratelimit.Limit, r Reading, now int64) float64 {
+	if now >= r.Until || r.Until <= r.At {
+		return 0
+	}
+	return b.level(l, r) * min(float64(r.Until-now)/float64(r.Until-r.At), 1)
+}
+
+// level recovers the part of a unit that Used rounds up, unless the bucket drains at another rate than l's.
+func (*tokenBucket) level(l *ratelimit.Limit, r Reading) float64 {
+	level, used := float64(r.Until-r.At)*Rate(l), float64(r.Used)
+	if level <= used-1 {
+		return used
+	}
+	return min(level, used)
+}
+
+// Between is exact unless the bucket may have stood empty, when what drained is not known.
+func (b *tokenBucket) Between(l *ratelimit.Limit, last, next Reading) (least, most float64) {
+	before := b.level(l, next) - float64(next.Cost)
+	least = before - b.Left(l, last, next.At)
+	written := last.Trace
+	if last.Wrote {
+		written = last.At
+	}
+	switch {
+	case next.Trace == written && math.Abs(least) < 1:
+		return 0, 0
+	case next.At <= last.Until:
+		return least, least
+	case next.Trace > written:
+		least = max(least, 1)
+	}
+	return least, max(least, before+float64(next.At-last.Until)*Rate(l))
+}
+
+func (*tokenBucket) Date(*ratelimit.Limit, int64) int64 { return math.MaxInt64 } // that is, now
+
+func (*tokenBucket) Expiry(l *ratelimit.Limit, charge *ratelimit.Receipt) int64 {
+	return charge.At + drainTime(Level{charge.Level, charge.Part}, l.Count(), period(l))
+}
+
+func (*tokenBucket) assume(s *State, l *ratelimit.Limit, total float64, _, _ int64) {
+	s.Level = levelOf(total, period(l))
 }

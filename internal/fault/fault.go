@@ -3,12 +3,8 @@ package fault
 
 import "errors"
 
-var (
-	// ErrNotRun marks an operation that certainly changed nothing. Without it, one may have.
-	ErrNotRun = errors.New("nothing was charged")
-	// ErrRefused marks a failure that waiting will not cure.
-	ErrRefused = errors.New("the password is wrong, or the ACL forbids the call")
-)
+// ErrRefused marks a failure that waiting will not cure.
+var ErrRefused = errors.New("the password is wrong, or the ACL forbids the call")
 
 // AtKey is an error that came from the server that holds Key.
 type AtKey struct {

@@ -77,7 +77,7 @@ func OnBoth(t *testing.T, test func(t *testing.T, addr string)) {
 	t.Run("redis", func(t *testing.T) { test(t, Start(t).Addr) })
 }
 
-// Server is a redis-server process that keeps nothing on disk.
+// Server is a redis-server process that saves nothing unless it is told to.
 type Server struct {
 	Addr string
 
@@ -117,7 +117,7 @@ func (s *Server) Port() string {
 	return port
 }
 
-// Start starts the server, empty, and waits until it accepts connections.
+// Start starts the server, with whatever it last saved, and waits until it accepts connections.
 func (s *Server) Start() {
 	s.t.Helper()
 	s.cmd = exec.Command("redis-server", append([]string{s.config}, s.flags...)...)

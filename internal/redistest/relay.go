@@ -2,7 +2,6 @@ package redistest
 
 import (
 	"bytes"
-	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -18,7 +17,7 @@ type Relay struct {
 	// DropReplies is how many more scripts are forwarded only to have their connection
 	// closed in place of the reply.
 	DropReplies atomic.Int64
-	// Delay is added to every request, in nanoseconds.
+	// Delay is added to every reply, in nanoseconds.
 	Delay atomic.Int64
 	// Down closes every connection that sends anything.
 	Down atomic.Bool
@@ -57,32 +56,44 @@ func (r *Relay) serve(client net.Conn, target string, stop <-chan struct{}) {
 	defer server.Close()
 	var drop atomic.Bool
 	ended := make(chan struct{}, 2)
-	pump := func(dst, src net.Conn, pass func([]byte) bool) {
-		_, _ = io.Copy(filter{dst, pass}, src)
+	go func() {
+		pump(client, server, &r.Delay, func([]byte) bool { return !drop.Load() })
 		ended <- struct{}{}
-	}
-	go pump(client, server, func([]byte) bool { return !drop.Load() })
-	go pump(server, client, func(request []byte) bool {
-		time.Sleep(time.Duration(r.Delay.Load()))
-		if r.DropReplies.Load() > 0 && bytes.Contains(request, []byte("evalsha")) {
-			drop.Store(r.DropReplies.Add(-1) >= 0)
-		}
-		return !r.Down.Load()
-	})
+	}()
+	go func() {
+		pump(server, client, new(atomic.Int64), func(request []byte) bool {
+			if r.DropReplies.Load() > 0 && bytes.Contains(request, []byte("evalsha")) {
+				drop.Store(r.DropReplies.Add(-1) >= 0)
+			}
+			return !r.Down.Load()
+		})
+		ended <- struct{}{}
+	}()
 	select {
 	case <-ended:
 	case <-stop:
 	}
 }
 
-type filter struct {
-	dst  io.Writer
-	pass func([]byte) bool
-}
-
-func (f filter) Write(p []byte) (int, error) {
-	if !f.pass(p) {
-		return 0, net.ErrClosed
+// pump copies what passes from src to dst, each piece a delay after it was read.
+func pump(dst, src net.Conn, delay *atomic.Int64, pass func([]byte) bool) {
+	type piece struct {
+		data []byte
+		due  time.Time
 	}
-	return f.dst.Write(p)
+	pieces := make(chan piece, 1024)
+	go func() {
+		defer close(pieces)
+		for buffer := make([]byte, 32<<10); ; {
+			n, err := src.Read(buffer)
+			if err != nil || !pass(buffer[:n]) {
+				return
+			}
+			pieces <- piece{bytes.Clone(buffer[:n]), time.Now().Add(time.Duration(delay.Load()))}
+		}
+	}()
+	for p := range pieces {
+		time.Sleep(time.Until(p.due))
+		_, _ = dst.Write(p.data) // if dst has gone, the other direction ends both
+	}
 }

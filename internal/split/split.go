@@ -4,25 +4,23 @@
 package split
 
 import (
-	"context"
 	"slices"
 
 	"github.com/ratelimit/ratelimit"
 )
 
-// Parts is an operation divided by where its claims are held.
+// Parts is an operation divided by where its claims are held. It shares no memory with the whole.
 type Parts[P comparable] struct {
 	// Ops holds an operation for each of Places.
 	Ops    []ratelimit.Op
 	Places []P
 
-	whole *ratelimit.Op
-	part  []int // for each claim of whole
+	part []int // for each claim of the whole
 }
 
 // By divides op, keeping the claims of one place together.
 func By[P comparable](op *ratelimit.Op, place func(claim int) P) *Parts[P] {
-	p := &Parts[P]{whole: op, part: make([]int, len(op.Claims))}
+	p := &Parts[P]{part: make([]int, len(op.Claims))}
 	for i, c := range op.Claims {
 		where := place(i)
 		n := slices.Index(p.Places, where)
@@ -41,66 +39,62 @@ func By[P comparable](op *ratelimit.Op, place func(claim int) P) *Parts[P] {
 	return p
 }
 
-// Passed reports whether op, which has run, allowed every claim.
-func Passed(op *ratelimit.Op) bool {
-	return op.Err == nil && !slices.ContainsFunc(op.Decisions, func(d ratelimit.Decision) bool { return !d.Allowed })
+// Gather gives whole the results of its parts, which have run.
+func (p *Parts[P]) Gather(whole *ratelimit.Op) {
+	taken := make([]int, len(p.Ops))
+	for i, n := range p.part {
+		whole.Decisions[i] = p.Ops[n].Decisions[taken[n]]
+		taken[n]++
+		if p.Ops[n].Err != nil {
+			whole.Err = p.Ops[n].Err
+		}
+	}
 }
 
-// Join gives the whole operation the results of its parts, which have run, and returns it.
-// If it is a VerbAllow that did not pass, Join first undoes the parts that did, through do.
-func (p *Parts[P]) Join(ctx context.Context, do func(context.Context, []ratelimit.Op)) *ratelimit.Op {
-	var charged []*ratelimit.Op
+// NeedsUndo reports whether some parts of an Allow were charged, and others were not.
+func (p *Parts[P]) NeedsUndo() bool {
+	charged := len(p.charged())
+	return charged > 0 && charged < len(p.Ops)
+}
+
+func (p *Parts[P]) charged() (charged []*ratelimit.Op) {
 	for i := range p.Ops {
-		if op := &p.Ops[i]; op.Err != nil {
-			p.whole.Err = op.Err
-		} else if op.Verb == ratelimit.VerbAllow && Passed(op) {
+		if op := &p.Ops[i]; op.Verb == ratelimit.VerbAllow && Passed(op) {
 			charged = append(charged, op)
 		}
 	}
-	if len(charged) < len(p.Ops) {
-		Undo(ctx, do, charged...)
-	}
-	taken := make([]int, len(p.Ops))
-	for i, n := range p.part {
-		p.whole.Decisions[i] = p.Ops[n].Decisions[taken[n]]
-		taken[n]++
-	}
-	return p.whole
+	return charged
 }
 
-// Undo refunds what ops charged, even if ctx is done, and amends their decisions.
-// A refund that fails leaves the charge.
-func Undo(ctx context.Context, do func(context.Context, []ratelimit.Op), ops ...*ratelimit.Op) {
-	if len(ops) == 0 {
-		return
+// Undo refunds those parts through do, if that is needed, and amends their decisions.
+// It reports false if a refund failed, which leaves the charge.
+func (p *Parts[P]) Undo(do func([]ratelimit.Op)) (undone bool) {
+	if !p.NeedsUndo() {
+		return true
 	}
-	refunds := make([]ratelimit.Op, len(ops))
-	for i, op := range ops {
-		refunds[i] = ratelimit.Op{Verb: ratelimit.VerbRefund, Claims: op.Claims, Decisions: slices.Clone(op.Decisions)}
+	charged := p.charged()
+	refunds := make([]ratelimit.Op, len(charged))
+	for i, op := range charged {
+		refunds[i] = Copy(op)
+		refunds[i].Verb = ratelimit.VerbRefund
 	}
-	do(context.WithoutCancel(ctx), refunds)
-	for i, op := range ops {
-		for j := range op.Decisions {
-			d := &op.Decisions[j]
-			d.Delay, d.Receipt = 0, ratelimit.Receipt{Key: d.Receipt.Key, At: d.Receipt.At}
-			if after := &refunds[i].Decisions[j]; refunds[i].Err == nil {
-				d.Remaining, d.ResetAfter = after.Remaining, after.ResetAfter
-			}
+	do(refunds)
+	undone = true
+	for i, op := range charged {
+		undone = undone && refunds[i].Err == nil
+		Uncharge(op)
+		for j := 0; j < len(op.Decisions) && refunds[i].Err == nil; j++ {
+			d, after := &op.Decisions[j], &refunds[i].Decisions[j]
+			d.Used, d.Remaining, d.ResetAfter, d.Trace = after.Used, after.Remaining, after.ResetAfter, after.Trace
 		}
 	}
+	return undone
 }
 
-// ShardFunc returns store's Shard method, or, if it has none, a function that puts every key in one shard.
-func ShardFunc(store ratelimit.Store) func(key string) string {
-	if sharded, ok := store.(interface{ Shard(key string) string }); ok {
-		return sharded.Shard
+// Uncharge makes op's decisions say that nothing was charged.
+func Uncharge(op *ratelimit.Op) {
+	for i := range op.Decisions {
+		d := &op.Decisions[i]
+		d.Delay, d.Receipt = 0, ratelimit.Receipt{Key: d.Receipt.Key, At: d.Receipt.At}
 	}
-	return func(string) string { return "" }
-}
-
-// Copy returns op with Decisions of its own, so that running it leaves op's as they are.
-func Copy(op *ratelimit.Op) ratelimit.Op {
-	copied := *op
-	copied.Decisions = slices.Clone(op.Decisions)
-	return copied
 }

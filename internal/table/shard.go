@@ -1,13 +1,14 @@
 package table
 
 import (
+	"iter"
 	"slices"
 	"strings"
 	"sync"
 )
 
 // Shard is a part of a table, with the lock that guards it. Entries are known by
-// their position, which holds until the next Insert or Drain. A Shard fills one cache line.
+// their position, which holds until the next Insert. A Shard fills one cache line.
 type Shard[V any] struct {
 	sync.Mutex
 	index   []slot // open addressing, at most half full
@@ -62,22 +63,15 @@ func (s *Shard[V]) Insert(hash uint64, k Key, now int64) int {
 	return position
 }
 
-// Drain removes the entries for which take returns true.
-func (s *Shard[V]) Drain(take func(*V) bool) {
-	kept := 0
-	for i := range s.entries {
-		if !take(&s.entries[i].value) {
-			s.entries[kept] = s.entries[i]
-			kept++
+// All yields each key and its value.
+func (s *Shard[V]) All() iter.Seq2[Key, *V] {
+	return func(yield func(Key, *V) bool) {
+		for i := range s.entries {
+			if !yield(s.entries[i].key, &s.entries[i].value) {
+				return
+			}
 		}
 	}
-	if kept == len(s.entries) {
-		return
-	}
-	s.table.spare.Add(int64(len(s.entries) - kept))
-	clear(s.entries[kept:])
-	s.entries = s.entries[:kept]
-	s.reindex(len(s.index))
 }
 
 func (s *Shard[V]) grow() (position int) {

@@ -63,7 +63,7 @@ func (s *server) reset(w http.ResponseWriter, r *http.Request) error {
 func (s *server) describe(w http.ResponseWriter, r *http.Request, claims []ratelimit.Claim) error {
 	var usages []usage
 	for _, c := range claims {
-		ops := []ratelimit.Op{{Verb: ratelimit.VerbInspect, Claims: []ratelimit.Claim{c}}}
+		ops := []ratelimit.Op{{Verb: ratelimit.VerbPeek, Claims: []ratelimit.Claim{c}}}
 		if err := s.Limiter.Do(r.Context(), ops); err != nil {
 			return err
 		}

@@ -23,6 +23,7 @@ var openAPI string
 type Options struct {
 	Limiter *ratelimit.Limiter
 	Policy  func() *policy.Policy
+	Ready   func() bool
 	// Token, if set, guards the JSON API. Forward auth is guarded by TrustedProxies
 	// instead, since its Authorization header is the client's.
 	Token          string
@@ -52,8 +53,9 @@ func New(opts Options) *http.ServeMux {
 	mux.Handle("/v1/auth", s.auth(http.StatusTooManyRequests, http.StatusForbidden))
 	// nginx turns every denial but 401 and 403 into an error.
 	mux.Handle("/v1/auth/nginx", s.auth(http.StatusForbidden, http.StatusMisdirectedRequest))
-	for path, body := range map[string]string{"/healthz": "ok\n", "/readyz": "ok\n", "/openapi.yaml": openAPI} {
+	for path, body := range map[string]string{"/healthz": "ok\n", "/openapi.yaml": openAPI} {
 		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) })
 	}
+	mux.Handle("GET /readyz", web.Readiness(opts.Ready, "ok\n"))
 	return mux
 }

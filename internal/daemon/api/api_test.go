@@ -53,6 +53,7 @@ func newServer(t testing.TB, store ratelimit.Store, token string) *server {
 	require.NoError(t, err)
 	require.NoError(t, spec.Validate(t.Context()))
 	return &server{t, api.New(api.Options{
+		Ready:   func() bool { return true },
 		Limiter: ratelimit.New(store), Policy: func() *policy.Policy { return p }, Token: token, Log: slog.New(slog.DiscardHandler), TrustedProxies: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
 	}), spec}
 }
@@ -143,7 +144,7 @@ func TestAReceiptIsRefundedOnceByAnyReplica(t *testing.T) {
 
 func TestAnOutageNeitherDoublesARefundNorLosesIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		link := &redistest.Link{Store: local.New(nil)}
+		link := &redistest.Link{Server: redistest.NewMemory(nil)}
 		replica := func() *server {
 			store := fallback.New(link, &fallback.Options{Logger: slog.New(slog.DiscardHandler)})
 			t.Cleanup(func() { _ = store.Close() })

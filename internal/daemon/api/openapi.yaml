@@ -95,6 +95,7 @@ paths:
       security: []
       responses:
         "200": {description: "The replica decides, through Redis or on its fallback."}
+        "503": {description: "The replica has never reached Redis, and was given no --instances."}
 components:
   securitySchemes:
     token: {type: http, scheme: bearer}

@@ -67,7 +67,7 @@ func (h *hit) status() *rlsv3.RateLimitResponse_DescriptorStatus {
 	reset := cmp.Or(d.RetryAfter, d.ResetAfter)
 	if reset == 0 && d.Limit.Algorithm() == ratelimit.FixedWindow { // an unused window ends too
 		at := cmp.Or(d.Receipt.At, time.Now().UnixMicro())
-		reset = time.Duration(algo.StepEnd(d.Limit, at)-at) * time.Microsecond
+		reset = time.Duration(algo.Of(d.Limit).StepEnd(d.Limit, at)-at) * time.Microsecond
 	}
 	s.CurrentLimit, s.LimitRemaining = h.rule.wire, saturate(d.Remaining)
 	s.DurationUntilReset = &durationpb.Duration{Seconds: headers.Seconds(reset)}

@@ -3,7 +3,6 @@ package envoy
 import (
 	"context"
 	"crypto/tls"
-	"io"
 	"net/http"
 	"strings"
 	"time"
@@ -26,7 +25,8 @@ import (
 const (
 	maxMessage = 1 << 20
 	// workers are goroutines kept for calls, whose stacks have grown already. More start when all are busy.
-	workers = 256
+	workers     = 256
+	healthEvery = 50 * time.Millisecond
 )
 
 // GRPCOptions configures the gRPC server.
@@ -36,8 +36,8 @@ type GRPCOptions struct {
 	MaxConnectionAge time.Duration
 }
 
-// NewGRPCServer returns a server with s, health and reflection.
-func (s *Service) NewGRPCServer(o GRPCOptions) *grpc.Server {
+// NewGRPCServer returns a server with s, health and reflection. Its health follows s.Ready until ctx ends.
+func (s *Service) NewGRPCServer(ctx context.Context, o GRPCOptions) *grpc.Server {
 	opts := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxMessage), grpc.NumStreamWorkers(workers),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: o.MaxConnectionAge, MaxConnectionAgeGrace: time.Minute}),
@@ -54,19 +54,32 @@ func (s *Service) NewGRPCServer(o GRPCOptions) *grpc.Server {
 		}))
 	}
 	server, checks := grpc.NewServer(opts...), health.NewServer()
-	for _, name := range []string{"ratelimit", rlsv3.RateLimitService_ServiceDesc.ServiceName} { // the first is the other service's
-		checks.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)
-	}
+	s.reportHealth(checks)
+	go func() {
+		for ticks := time.Tick(healthEvery); ctx.Err() == nil; <-ticks {
+			s.reportHealth(checks)
+		}
+	}()
 	rlsv3.RegisterRateLimitServiceServer(server, s)
 	healthpb.RegisterHealthServer(server, checks)
 	reflection.Register(server)
 	return server
 }
 
+func (s *Service) reportHealth(checks *health.Server) {
+	state := healthpb.HealthCheckResponse_NOT_SERVING
+	if s.Ready() {
+		state = healthpb.HealthCheckResponse_SERVING
+	}
+	for _, name := range []string{"", "ratelimit", rlsv3.RateLimitService_ServiceDesc.ServiceName} { // the second is the other service's
+		checks.SetServingStatus(name, state)
+	}
+}
+
 // Mount adds /json and /healthcheck.
 func (s *Service) Mount(mux *http.ServeMux, token string) {
 	mux.Handle("POST /json", web.Guard(token, web.Handler(s.serveJSON)))
-	mux.HandleFunc("GET /healthcheck", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "OK") })
+	mux.Handle("GET /healthcheck", web.Readiness(s.Ready, "OK"))
 }
 
 func (s *Service) serveJSON(w http.ResponseWriter, r *http.Request) error {

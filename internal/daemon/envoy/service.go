@@ -2,6 +2,7 @@ package envoy
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"time"
@@ -16,13 +17,17 @@ import (
 	"github.com/ratelimit/ratelimit/internal/headers"
 )
 
-const maxDescriptors = 1000
+const (
+	maxDescriptors = 1000
+	tooLate        = 2 * time.Millisecond
+)
 
 // Service answers Envoy.
 type Service struct {
 	rlsv3.UnimplementedRateLimitServiceServer
 	Limiter *ratelimit.Limiter
 	Config  func() *Config
+	Ready   func() bool
 }
 
 // hit is one descriptor of a request.
@@ -52,8 +57,8 @@ func (s *Service) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitReque
 	if err := d.resolve(req, hits); err != nil {
 		return nil, err
 	}
-	// Envoy lets a request through when it stops waiting, so the request still has to count.
-	ctx = context.WithoutCancel(ctx)
+	ctx, cancel := keepDeadline(ctx)
+	defer cancel()
 	if err := s.count(ctx, hits, d.atomic); err != nil {
 		return nil, err
 	}
@@ -66,6 +71,16 @@ func (s *Service) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitReque
 		gate.GiveBack(ctx, s.Limiter, entries, false)
 	}
 	return resp, nil
+}
+
+// keepDeadline returns a context with ctx's deadline, which is Envoy's timeout, so that the fallback
+// answers in time. Envoy lets a request through when it stops waiting, so the request still has to
+// count: the context is not cancelled, and has no deadline if that is too near to be met.
+func keepDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) > tooLate {
+		return context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	}
+	return context.WithoutCancel(ctx), func() {}
 }
 
 // resolve finds each descriptor's rule and claim.
@@ -140,7 +155,11 @@ func (s *Service) count(ctx context.Context, hits []hit, atomic bool) error {
 	if len(ops) == 0 {
 		return nil
 	}
-	if err := s.Limiter.Do(ctx, ops); err != nil {
+	err := s.Limiter.Do(ctx, ops)
+	if errors.Is(err, context.DeadlineExceeded) { // it passed before the store was asked
+		err = s.Limiter.Do(context.WithoutCancel(ctx), ops)
+	}
+	if err != nil {
 		return status.Error(codes.Unavailable, err.Error())
 	}
 	joined := ops[len(ops)-1].Decisions

@@ -98,6 +98,17 @@ func Read(w http.ResponseWriter, r *http.Request, v any) error {
 	return Errorf(http.StatusBadRequest, "%s must be %s", cmp.Or(strings.ReplaceAll(strings.TrimPrefix(string(e.JSONPointer), "/"), "/", "."), "the body"), cmp.Or(want, "an object"))
 }
 
+// Readiness answers with body when the replica is ready, and otherwise with a 503.
+func Readiness(ready func() bool, body string) http.Handler {
+	return Handler(func(w http.ResponseWriter, _ *http.Request) error {
+		if !ready() {
+			return Errorf(http.StatusServiceUnavailable, "Redis has not been reached yet; give --instances to start without it")
+		}
+		_, _ = io.WriteString(w, body)
+		return nil
+	})
+}
+
 // Authorized reports whether an Authorization value carries token. With no token, all do.
 func Authorized(authorization, token string) bool {
 	scheme, given, _ := strings.Cut(authorization, " ")

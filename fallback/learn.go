@@ -1,0 +1,194 @@
+package fallback
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/split"
+)
+
+// sighting is the primary's decision on one claim.
+type sighting struct {
+	verb     ratelimit.Verb
+	claim    ratelimit.Claim
+	decision *ratelimit.Decision
+	// awaited says that its caller was still waiting, so that it is in flight and not in the ledger.
+	awaited bool
+	// trusted says that the primary is known not to have lost the key.
+	trusted bool
+}
+
+// answered takes in an answer that came in time. If the primary turns out to have
+// lost usage that it should have counted, the answer is decided again, here.
+func (s *Store) answered(ctx context.Context, op *ratelimit.Op, claims []ratelimit.Claim) {
+	lost := false
+	for i, c := range claims {
+		seen := sighting{verb: op.Verb, claim: c, decision: &op.Decisions[i], awaited: true}
+		if s.observe(seen) {
+			lost = s.investigate(ctx, seen, false) || lost
+		}
+	}
+	if lost && op.Verb.Decides() {
+		there := split.Copy(op)
+		s.standIn(op, true)
+		s.reconcile(op, &there)
+	}
+}
+
+// observe moves a record on to a sighting. If that contradicts the record, it reports so instead.
+func (s *Store) observe(seen sighting) (contradicts bool) {
+	c, d := seen.claim, seen.decision
+	if isBlock(c) {
+		return false
+	}
+	var votes *votes
+	if roll := s.census.note(c.Limit().Name()); roll != nil {
+		votes = &roll.votes
+	}
+	next := algo.ReadingOf(d)
+	if next.Wrote = next.Wrote || !seen.verb.Decides(); seen.verb.TakesBack() || seen.verb == ratelimit.VerbCredit {
+		next.Cost = -c.Cost()
+	}
+
+	h := s.lock(c)
+	defer h.unlock()
+	if seen.awaited {
+		h.flight = max(h.flight-flightOf(seen.verb, c), 0)
+	}
+	if h.known.At == 0 {
+		s.shards.of(c.Key()) // so that the shard has a marker
+	}
+	switch {
+	case seen.verb == ratelimit.VerbReset:
+		h.known, h.ledger = next, nil
+	case h.isLost() || s.shards.stateOf(c.Key()) == recovering:
+		// The reading lacks what is yet to be paid, so what was known stands.
+		if seen.awaited && next.Cost > 0 {
+			h.open(s.clock.now()).add(c.Limit(), float64(next.Cost), told, next.At)
+		}
+	case h.isStale(seen.verb, next):
+		h.traffic.addLate(next.Cost)
+		h.tidy()
+	case seen.verb.Decides() && !seen.trusted && h.contradicts(next):
+		return true
+	default:
+		if seen.verb.Decides() {
+			h.traffic.noteCost(c.Cost())
+		}
+		if h.ledger != nil {
+			h.open(s.clock.now()) // grants have been draining behind the old reading
+		}
+		if untold := h.ledger != nil && h.ledger.sum(told) > float64(next.Cost)+crumb; !untold && seen.verb != ratelimit.VerbRaise {
+			h.traffic.add(c.Limit(), h.known, next, h.unheard(), votes)
+		}
+		h.known = next
+		if h.tidy(); h.ledger == nil || len(h.ledger.grants) == 0 {
+			h.rank(d)
+		}
+	}
+	return false
+}
+
+// unheard returns this instance's units that the primary may have counted, and not yet answered for.
+func (r *record) unheard() int64 {
+	if r.ledger == nil {
+		return r.flight
+	}
+	return r.flight + algo.Ceil(r.ledger.sum(sent))
+}
+
+// tidy drops from the ledger what the record's reading shows.
+func (r *record) tidy() {
+	if book := r.ledger; book != nil {
+		if book.dropTold(); len(book.grants) == 0 && !book.owes() && !book.listed {
+			r.ledger = nil
+		}
+	}
+}
+
+// investigate asks the marker why a sighting lacks usage, and reports whether the primary has lost it.
+// If the probe gets no answer, the record is left as it is, for a later one to judge.
+func (s *Store) investigate(ctx context.Context, seen sighting, patient bool) (lost bool) {
+	c, at := seen.claim, seen.decision.Receipt.At
+	sh := s.shards.of(c.Key())
+	if late := s.probe(ctx, sh, at); late != nil && patient {
+		<-late
+	}
+	health := sh.health()
+	h := s.lock(c)
+	if lost = h.known.At < health.emptiedAt || h.isLost(); lost {
+		h.open(s.clock.now()).lost = true
+		s.listIfOwing(h, c)
+	}
+	h.unlock()
+	if !lost && health.markedAt >= at {
+		seen.awaited, seen.trusted = false, true
+		s.observe(seen)
+	}
+	return lost
+}
+
+// reconcileLater squares what op's caller was told with the primary's answer, when that comes.
+// With no answer on its way, the primary is taken to have charged what was granted here.
+func (s *Store) reconcileLater(op *ratelimit.Op, pending *ratelimit.Pending) {
+	if pending == nil {
+		s.reconcile(op, &ratelimit.Op{Err: ratelimit.ErrUnavailable})
+		return
+	}
+	here := split.Copy(op)
+	here.Claims = slices.Clone(op.Claims)
+	s.work(func() {
+		there := pending.Await()
+		if s.reconcile(&here, &there); there.Err != nil {
+			return
+		}
+		for i, c := range here.Claims {
+			s.shards.of(c.Key()).answered(false)
+			if seen := (sighting{verb: here.Verb, claim: c, decision: &there.Decisions[i]}); s.observe(seen) {
+				s.investigate(s.running, seen, true)
+			}
+		}
+	})
+}
+
+// reconcile makes the primary end with what the caller was granted here. What it charged
+// besides is refunded, and what it did not charge is owed.
+func (s *Store) reconcile(here, there *ratelimit.Op) {
+	if here.Verb == ratelimit.VerbPeek || !here.Verb.Decides() && !here.Verb.Revisits() {
+		return
+	}
+	unpaid := forced
+	if here.Verb == ratelimit.VerbAllow {
+		unpaid = owed
+	}
+	went := split.Passed(here) || here.Verb != ratelimit.VerbAllow
+	for i, c := range here.Claims {
+		if isBlock(c) {
+			continue
+		}
+		var granted ratelimit.Receipt
+		if here.Err == nil {
+			granted = here.Decisions[i].Receipt
+		}
+		l, until := c.Limit(), untilOf(c.Limit(), granted.At)
+		charged := there.Err == nil && there.Decisions[i].Receipt.Cost > 0
+		// A charge from another window, or another instant of a log, is not the one that the caller's receipt names.
+		misdated := charged && granted.Cost > 0 && untilOf(l, there.Decisions[i].Receipt.At) != until
+		unknown := there.Err != nil && !errors.Is(there.Err, ratelimit.ErrNotRun)
+
+		h := s.lock(c)
+		book, fate := h.open(s.clock.now()), unpaid
+		if charged && !misdated || unknown {
+			fate = told
+		}
+		book.resolve(until, float64(granted.Cost), fate)
+		if charged && (!went || misdated) {
+			book.postpone(refundOf(ratelimit.VerbRefund, c, there.Decisions[i], 0))
+		}
+		s.listIfOwing(h, c)
+		h.unlock()
+	}
+}

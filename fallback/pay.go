@@ -1,0 +1,232 @@
+package fallback
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/split"
+	"github.com/ratelimit/ratelimit/internal/table"
+)
+
+const (
+	// instalment is about how many operations are in flight at once, so that paying does not crowd out callers.
+	instalment = 256
+	payEvery   = 100 * time.Millisecond
+	// offerFor is how many microseconds units that do not fit the capacity are offered
+	// again. Other instances' refunds may be about to make room for them.
+	offerFor = settling
+)
+
+// payment is one operation that tells the primary what a ledger holds.
+type payment struct {
+	op ratelimit.Op
+	// For units written back: their grant, how many there are, and their status before they were sent.
+	until int64
+	units float64
+	was   status
+	// For a refund or a credit.
+	source *pendingReturn
+}
+
+// listIfOwing puts a key on its shard's list, and has that paid soon.
+func (s *Store) listIfOwing(h held, c ratelimit.Claim) {
+	if sh := s.list(h.record, c); sh != nil && sh.state.Load() != down {
+		signal(sh.payNow)
+	}
+}
+
+func (s *Store) list(r *record, c ratelimit.Claim) *shard {
+	if r.ledger == nil || r.ledger.listed || !r.ledger.owes() {
+		return nil
+	}
+	r.ledger.listed = true
+	return s.shards.owe(table.Keep(c))
+}
+
+// payShard pays sh whenever it can, and ends its outages.
+func (s *Store) payShard(sh *shard) {
+	var raisedFor int64        // the last loss that records were marked for
+	var backAt, ends time.Time // of the last recovery that was paid
+	for wait := payEvery; s.sleep(wait, sh.payNow); {
+		h := sh.health()
+		if wait = payEvery; h.state == down || h.doubted {
+			continue
+		}
+		if h.emptiedAt != raisedFor {
+			raisedFor = h.emptiedAt
+			s.markLost(sh, h.emptiedAt)
+		}
+		switch paid := s.pay(s.running, sh); {
+		case !paid:
+			s.sleep(probeWhenDoubted, nil)
+		case h.state == recovering:
+			if !backAt.Equal(h.backAt) {
+				backAt, ends = h.backAt, time.Now().Add(grace+time.Since(h.backAt))
+			}
+			if wait = min(time.Until(ends), payEvery); wait <= 0 {
+				sh.recovered(backAt)
+			}
+		default:
+			if sh.retireIfReplaced(); sh.health().gone {
+				return
+			}
+			wait = probeWhenUp
+			if sh.health().owed {
+				wait = payEvery
+			}
+		}
+	}
+}
+
+// markLost lists every key of sh's whose usage was last seen before the shard lost what it held.
+func (s *Store) markLost(sh *shard, emptiedAt int64) {
+	keys, name := 0, s.shards.nameOf(sh.marker.Key())
+	for part := range s.records.Shards() {
+		part.Lock()
+		now := s.clock.now()
+		for key, r := range part.All() {
+			counts := r.known.Until > now || r.ledger != nil
+			if counts && r.known.At < emptiedAt && s.shards.nameOf(key.Text) == name {
+				r.open(now).lost = true
+				s.list(r, r.limit.ForStored(key.Text))
+				keys++
+			}
+		}
+		part.Unlock()
+	}
+	if keys > 0 {
+		sh.logger().Warn("ratelimit: the store may have lost usage; telling it what was last seen", "keys", keys)
+	}
+}
+
+// pay tells sh what is owed on the keys that are listed now. It stops at the first failure.
+func (s *Store) pay(ctx context.Context, sh *shard) (paid bool) {
+	sh.mu.Lock()
+	keys := sh.owing
+	sh.owing = nil
+	sh.mu.Unlock()
+
+	for paid = true; paid && len(keys) > 0; {
+		var payments []payment
+		for len(keys) > 0 && len(payments) < instalment {
+			payments, keys = s.collect(payments, keys[0]), keys[1:]
+		}
+		paid = s.send(ctx, sh, payments) && ctx.Err() == nil
+	}
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	sh.owing = append(sh.owing, keys...)
+	return paid
+}
+
+// collect appends what is due on c's key: first what makes room, then what takes it.
+func (s *Store) collect(payments []payment, c ratelimit.Claim) []payment {
+	h := s.lock(c)
+	defer h.unlock()
+	now, kind, l := s.clock.now(), algo.Of(c.Limit()), c.Limit()
+	book := h.open(now)
+	asOf := func(verb ratelimit.Verb, units float64, until int64) ratelimit.Op {
+		return newOp(verb, c.N(algo.Ceil(units)), ratelimit.Decision{Receipt: ratelimit.Receipt{At: kind.Date(l, until)}})
+	}
+
+	book.returns = slices.DeleteFunc(book.returns, func(r pendingReturn) bool {
+		if r.from <= now && now < r.until {
+			payments = append(payments, payment{op: split.Copy(&r.op), source: &r})
+		}
+		return r.from <= now
+	})
+	if book.lost {
+		total := kind.Left(l, h.known, now)
+		payments = append(payments, payment{op: asOf(ratelimit.VerbRaise, total, max(h.known.Until, now))})
+		for _, g := range book.grants {
+			if total += g.units[told]; g.units[told] > crumb {
+				payments = append(payments, payment{op: asOf(ratelimit.VerbRaise, total, g.until)})
+			}
+		}
+	}
+	for _, debt := range []struct {
+		status status
+		verb   ratelimit.Verb
+	}{{owed, ratelimit.VerbRestore}, {forced, ratelimit.VerbBackfill}} {
+		for i := range book.grants {
+			if g := &book.grants[i]; g.units[debt.status] > crumb {
+				units := g.take(g.units[debt.status], debt.status)
+				g.units[sent] += units
+				payments = append(payments, payment{op: asOf(debt.verb, units, g.until), until: g.until, units: units, was: debt.status})
+			}
+		}
+	}
+	if book.listed = len(book.returns) > 0; book.listed {
+		s.shards.owe(c)
+	}
+	return payments
+}
+
+// send runs payments to their end, and reports whether the shard answered them all.
+func (s *Store) send(ctx context.Context, sh *shard, payments []payment) (answered bool) {
+	ops := make([]ratelimit.Op, len(payments))
+	for i := range payments {
+		ops[i] = split.Copy(&payments[i].op)
+	}
+	attempt := s.shards.attempt()
+	if len(ops) > 0 {
+		s.primary.Do(context.WithoutCancel(ctx), ops) // giving up on it would leave its fate unknown
+	}
+	answered = true
+	for i := range ops {
+		op := &ops[i]
+		if split.Await(op); errors.Is(op.Err, ratelimit.ErrUnavailable) {
+			answered = false
+			sh.failed(attempt, op.Err)
+		}
+		s.settle(&payments[i], op)
+	}
+	// Only now, or a key's first answer would clear from the ledger what its later ones tell.
+	for i := range ops {
+		if op := &ops[i]; op.Err == nil {
+			s.observe(sighting{verb: op.Verb, claim: op.Claims[0], decision: &op.Decisions[0]})
+		}
+	}
+	return answered
+}
+
+// settle enters a payment's fate in its ledger. What may have arrived is never sent again, unless that is harmless.
+func (s *Store) settle(p *payment, op *ratelimit.Op) {
+	c := op.Claims[0]
+	h := s.lock(c)
+	defer h.unlock()
+	now := s.clock.now()
+	book, notRun := h.open(now), errors.Is(op.Err, ratelimit.ErrNotRun)
+	switch {
+	case p.source != nil:
+		if notRun {
+			book.postpone(*p.source)
+		}
+	case op.Verb == ratelimit.VerbRaise:
+		book.lost = errors.Is(op.Err, ratelimit.ErrUnavailable)
+	case notRun:
+		book.resolve(p.until, p.units, p.was)
+	default:
+		var again float64
+		if op.Err == nil {
+			again = book.grantOf(p.until).offerAgain(p.units-float64(op.Decisions[0].Receipt.Cost), now)
+		}
+		book.resolve(p.until, again, owed)
+		book.resolve(p.until, p.units-again, told)
+	}
+	s.list(h.record, c)
+}
+
+// offerAgain returns how many of some units that did not fit the capacity are still to be owed.
+func (g *grant) offerAgain(units float64, now int64) float64 {
+	if g.refusedAt = cmp.Or(g.refusedAt, now); units < crumb || now-g.refusedAt >= offerFor {
+		g.refusedAt = 0
+		return 0
+	}
+	return units
+}

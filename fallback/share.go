@@ -1,0 +1,129 @@
+package fallback
+
+import (
+	"sync"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/table"
+)
+
+const (
+	// retryInOutage is the RetryAfter of a claim that the primary's return could admit.
+	retryInOutage = time.Second
+)
+
+// judge decides calls from records. A share keeps the whole limit, starts from the whole
+// fleet's usage, and multiplies each cost by a scale, as if the other instances had made
+// the same call in proportion. Dividing the limit would round.
+type judge struct {
+	sketch algo.Sketch
+	ask    algo.Ask
+	bases  [ratelimit.MaxClaims]float64 // the scale at which each claim was tested
+
+	maxDelay time.Duration
+	now      int64
+}
+
+var judges = sync.Pool{New: func() any { return new(judge) }}
+
+// weigh decides op here, within the share or else within the whole limit. If the
+// claims are to be charged, it calls charge for each before it lets go of their records.
+func (s *Store) weigh(op *ratelimit.Op, withinShare bool, charge func(j *judge, h held, claim int)) {
+	hashes := make([]uint64, 0, 8)
+	for _, c := range op.Claims {
+		hashes = append(hashes, s.records.Hash(table.KeyOf(c)))
+	}
+	defer s.records.UnlockAll(s.records.LockAll(make([]int, 0, 8), hashes))
+	j := judges.Get().(*judge)
+	defer judges.Put(j)
+	if j.maxDelay, j.now = 0, s.clock.now(); op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 {
+		j.maxDelay = op.MaxDelay
+	}
+
+	fits := true
+	for i, c := range op.Claims {
+		d := &op.Decisions[i]
+		if isBlock(c) {
+			*d = ratelimit.Decision{Limit: c.Limit(), Never: true, Degraded: true, Receipt: ratelimit.Receipt{Key: c.Key()}}
+		} else {
+			h, scale := s.find(hashes[i], c), 1.0
+			if book := h.open(j.now); withinShare {
+				book.scale = h.traffic.scale(s.census.fleetOf(c.Limit().Name()))
+				scale = book.scale
+			}
+			j.bases[i] = j.test(h.record, c, scale, d)
+		}
+		fits = fits && d.Allowed
+	}
+	if op.Verb == ratelimit.VerbPeek || op.Verb == ratelimit.VerbAllow && !fits {
+		return
+	}
+	for i, c := range op.Claims {
+		if !isBlock(c) {
+			charge(j, s.find(hashes[i], c), i)
+		}
+	}
+}
+
+// test says in d whether c fits, and returns the scale at which it did or did not.
+func (j *judge) test(r *record, c ratelimit.Claim, scale float64, d *ratelimit.Decision) (basis float64) {
+	j.look(r, c, scale, false, d)
+	if scale == 1 || d.Allowed && j.maxDelay == 0 {
+		return scale
+	}
+	mayExceed := j.mayExceedShare(r, c)
+	var whole ratelimit.Decision
+	switch j.look(r, c, 1, false, &whole); {
+	case whole.Allowed && mayExceed:
+		d.Allowed, d.Never, d.RetryAfter = true, false, 0
+		return 1
+	case whole.Never:
+	case d.Never:
+		d.Never, d.RetryAfter = false, max(whole.RetryAfter, retryInOutage)
+	case !d.Allowed:
+		d.RetryAfter = max(whole.RetryAfter, min(d.RetryAfter, retryInOutage))
+	}
+	return scale
+}
+
+// mayExceedShare reports whether c need only fit the whole limit. One call always may. So may
+// a call that the share's unused rate has paid for, or else small shares would round down. The
+// sketch is of the share.
+func (j *judge) mayExceedShare(r *record, c ratelimit.Claim) bool {
+	book, l, cost := r.ledger, c.Limit(), float64(c.Cost())
+	if len(book.grants) == 0 {
+		return true
+	}
+	paidFor := book.unused >= cost-crumb
+	return paidFor && (l.Algorithm().IsBucket() || j.sketch.Total() < float64(l.Capacity())-crumb)
+}
+
+// look decides c on a sketch of r, which it leaves as it was.
+func (j *judge) look(r *record, c ratelimit.Claim, scale float64, charge bool, d *ratelimit.Decision) {
+	r.sketch(&j.sketch, scale, j.now)
+	j.ask.Set(ratelimit.VerbAllow, c.N(algo.Ceil(float64(c.Cost())*scale)), j.maxDelay)
+	j.ask.Read(&j.sketch.State, j.now)
+	j.ask.Settle(charge, j.now, d)
+	d.Degraded, d.Trace, d.Remaining = true, 0, int64(float64(d.Remaining)/scale+crumb)
+}
+
+// grant enters c in its record's ledger, and brings d, which says whether it fitted, up to date.
+func (j *judge) grant(h held, c ratelimit.Claim, basis float64, as status, d *ratelimit.Decision) {
+	var after ratelimit.Decision
+	if j.maxDelay > 0 {
+		j.look(h.record, c, basis, true, &after)
+		d.Delay = after.Delay
+	}
+	if c.Cost() == 0 {
+		return
+	}
+	book := h.open(j.now)
+	at := book.add(c.Limit(), float64(c.Cost()), as, j.now)
+	j.look(h.record, c.N(0), book.scale, false, &after)
+	h.rank(&after)
+	level := j.ask.State.Level
+	d.Used, d.Remaining, d.ResetAfter = after.Used, after.Remaining, after.ResetAfter
+	d.Receipt = ratelimit.Receipt{Key: c.Key(), Cost: c.Cost(), At: at, Level: level.Units, Part: level.Part}
+}
