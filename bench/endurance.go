@@ -30,7 +30,7 @@ func peakMemory(s *session) {
 	for _, store := range []string{"in memory", "on Redis"} {
 		args := []string{"--policy", s.policyFile(10)}
 		if store == "on Redis" {
-			args = append(args, "--redis", "redis://"+s.single().addr, "--redis-timeout", "10s")
+			args = append(args, "--redis", "redis://"+s.single().addr)
 		}
 		d := startOurs(s, args...)
 		s.fill(s.allowCaller(d), keys, 128)

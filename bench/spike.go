@@ -17,7 +17,8 @@ const (
 	spikeConnections = 2000
 	spikeQuota       = 10_000 // as in envoyFile and policyFile
 	spikeTime        = 8 * time.Second
-	envoyTimeout     = 20 * time.Millisecond
+	// nearDeadline is about what the slower calls take under this load, so that some are answered by the fallback.
+	nearDeadline = 250 * time.Millisecond
 )
 
 // spike floods two replicas that have default timeouts, and checks that one key keeps to its quota.
@@ -29,7 +30,7 @@ func spike(s *session) {
 	}{
 		{"HTTP", func(d *daemon) []decider { return []decider{s.allowCaller(d)} }},
 		{"gRPC", func(d *daemon) []decider { return s.grpcCallers(d.grpc, time.Hour) }},
-		{"gRPC, Envoy's 20 ms", func(d *daemon) []decider { return s.grpcCallers(d.grpc, envoyTimeout) }},
+		{"gRPC, 250 ms deadlines", func(d *daemon) []decider { return s.grpcCallers(d.grpc, nearDeadline) }},
 	} {
 		r := s.single()
 		args := []string{"--redis", "redis://" + r.addr, "--policy", r.policyFile(0), "--envoy-config", writeEnvoyFiles(r, envoyFile)}

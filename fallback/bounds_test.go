@@ -137,7 +137,7 @@ func (h *history) tooFew() float64 {
 		shortfall += 0.1*quota + h.fleet()*h.periods() + 2*math.Sqrt(quota*h.fleet())
 	}
 	if a := h.limit.Algorithm(); h.load > 1 && h.limit.Period() != forever && (a == ratelimit.SlidingLog || a == ratelimit.SlidingWindow) {
-		shortfall += h.capacity() // usage that was known counts for as long as its newest charge
+		shortfall += h.capacity()/4 + 2 // the age of usage that was known is rounded down
 	}
 	if h.is(lateReplies, deadlines) && h.load > 1 {
 		shortfall += 0.25 * quota // calls that were denied here hold units there until they are refunded

@@ -34,7 +34,7 @@ func (s *Store) answered(ctx context.Context, op *ratelimit.Op, claims []ratelim
 	if lost && op.Verb.Decides() {
 		there := split.Copy(op)
 		s.standIn(op, true)
-		s.reconcile(op, &there)
+		s.reconcile(op, &there, true)
 	}
 }
 
@@ -75,21 +75,30 @@ func (s *Store) observe(seen sighting) (contradicts bool) {
 	case seen.verb.Decides() && !seen.trusted && h.contradicts(next):
 		return true
 	default:
-		if seen.verb.Decides() {
-			h.traffic.noteCost(c.Cost())
-		}
 		if h.ledger != nil {
 			h.open(s.clock.now()) // grants have been draining behind the old reading
 		}
-		if untold := h.ledger != nil && h.ledger.sum(told) > float64(next.Cost)+crumb; !untold && seen.verb != ratelimit.VerbRaise {
-			h.traffic.add(c.Limit(), h.known, next, h.unheard(), votes)
-		}
-		h.known = next
+		h.moveOn(seen, next, votes)
 		if h.tidy(); h.ledger == nil || len(h.ledger.grants) == 0 {
 			h.rank(d)
 		}
 	}
 	return false
+}
+
+// moveOn makes next the record's reading, and learns from the difference.
+func (r *record) moveOn(seen sighting, next algo.Reading, votes *votes) {
+	if seen.verb.Decides() {
+		r.traffic.noteCost(seen.claim.Cost())
+	}
+	least, most := algo.Of(r.limit).Between(r.limit, r.known, next)
+	r.ages.add(r.limit, r.known, next, min(most+float64(max(next.Cost, 0)), float64(next.Used)))
+	// What this instance wrote back would pass for another's traffic.
+	wroteBack := seen.verb == ratelimit.VerbRaise || r.ledger != nil && r.ledger.sum(told) > float64(max(next.Cost, 0))+crumb
+	if !wroteBack {
+		r.traffic.add(r.limit, r.known, next, least, most, r.unheard(), votes)
+	}
+	r.known = next
 }
 
 // unheard returns this instance's units that the primary may have counted, and not yet answered for.
@@ -135,14 +144,14 @@ func (s *Store) investigate(ctx context.Context, seen sighting, patient bool) (l
 // With no answer on its way, the primary is taken to have charged what was granted here.
 func (s *Store) reconcileLater(op *ratelimit.Op, pending *ratelimit.Pending) {
 	if pending == nil {
-		s.reconcile(op, &ratelimit.Op{Err: ratelimit.ErrUnavailable})
+		s.reconcile(op, &ratelimit.Op{Err: ratelimit.ErrUnavailable}, false)
 		return
 	}
 	here := split.Copy(op)
 	here.Claims = slices.Clone(op.Claims)
 	s.work(func() {
 		there := pending.Await()
-		if s.reconcile(&here, &there); there.Err != nil {
+		if s.reconcile(&here, &there, false); there.Err != nil {
 			return
 		}
 		for i, c := range here.Claims {
@@ -155,8 +164,8 @@ func (s *Store) reconcileLater(op *ratelimit.Op, pending *ratelimit.Pending) {
 }
 
 // reconcile makes the primary end with what the caller was granted here. What it charged
-// besides is refunded, and what it did not charge is owed.
-func (s *Store) reconcile(here, there *ratelimit.Op) {
+// besides is refunded, and what it did not charge is owed. emptied says that it had lost the usage.
+func (s *Store) reconcile(here, there *ratelimit.Op, emptied bool) {
 	if here.Verb == ratelimit.VerbPeek || !here.Verb.Decides() && !here.Verb.Revisits() {
 		return
 	}
@@ -187,6 +196,7 @@ func (s *Store) reconcile(here, there *ratelimit.Op) {
 		book.resolve(until, float64(granted.Cost), fate)
 		if charged && (!went || misdated) {
 			book.postpone(refundOf(ratelimit.VerbRefund, c, there.Decisions[i], 0))
+			book.lost = book.lost || emptied // raising that came before this refund would fall short
 		}
 		s.listIfOwing(h, c)
 		h.unlock()

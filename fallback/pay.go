@@ -141,13 +141,17 @@ func (s *Store) collect(payments []payment, c ratelimit.Claim) []payment {
 		return r.from <= now
 	})
 	if book.lost {
-		total := kind.Left(l, h.known, now)
-		payments = append(payments, payment{op: asOf(ratelimit.VerbRaise, total, max(h.known.Until, now))})
+		total := 0.0
+		for units, until := range h.knownUsage(now) {
+			total += units
+			payments = append(payments, payment{op: asOf(ratelimit.VerbRaise, total, until)})
+		}
 		for _, g := range book.grants {
 			if total += g.units[told]; g.units[told] > crumb {
 				payments = append(payments, payment{op: asOf(ratelimit.VerbRaise, total, g.until)})
 			}
 		}
+		book.lost = total > 0
 	}
 	for _, debt := range []struct {
 		status status

@@ -13,6 +13,7 @@ import (
 type record struct {
 	limit   *ratelimit.Limit // of the latest call
 	known   algo.Reading
+	ages    ages
 	flight  int64 // units whose callers are waiting for the primary
 	traffic traffic
 	ledger  *ledger // nil while the primary knows everything
@@ -58,7 +59,9 @@ func (r *record) open(now int64) *ledger {
 func (r *record) sketch(k *algo.Sketch, scale float64, now int64) {
 	kind := algo.Of(r.limit)
 	k.Start(r.limit, now)
-	k.Add(kind.Left(r.limit, r.known, now), r.known.Until)
+	for units, until := range r.knownUsage(now) {
+		k.Add(units, until)
+	}
 	for i := range r.ledger.grants {
 		g := &r.ledger.grants[i]
 		k.Add(g.total()*scale, g.until)

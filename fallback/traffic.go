@@ -37,10 +37,9 @@ type traffic struct {
 	crowded     bool // other calls from here were in flight at the last reading
 }
 
-// add learns from a reading that follows last. ours is the units of this instance's
-// other calls in flight, which may show in it as if others had charged them.
-func (t *traffic) add(l *ratelimit.Limit, last, next algo.Reading, ours int64, votes *votes) {
-	least, most := algo.Of(l).Between(l, last, next)
+// add learns from two readings, between which others seem to have charged from least to most.
+// ours is the units of this instance's other calls in flight, which may be among those.
+func (t *traffic) add(l *ratelimit.Limit, last, next algo.Reading, least, most float64, ours int64, votes *votes) {
 	if last.At == 0 { // when the usage so far was charged is not known, only that others charged it
 		if max(least, float64(next.Used-next.Cost)) > float64(ours) {
 			votes.change(&t.vote, moves)

@@ -92,6 +92,18 @@ func TestConnectingMayTakeLongerThanTheTimeout(t *testing.T) {
 	}
 }
 
+func TestTLSFarAwayConnects(t *testing.T) {
+	cert := redistest.NewCertificate(t)
+	_, addr := redistest.StartTLS(t, cert)
+	relay := redistest.StartRelay(t, addr)
+	for roundTrip, timeout := range map[time.Duration]time.Duration{60: 100, 200: 700, 400: 500} {
+		relay.Delay.Store(int64(roundTrip * time.Millisecond))
+		client := redis.NewClient(&redis.Options{Addr: relay.Addr, TLSConfig: cert.Client})
+		awaitAnswer(t, newLimiter(t, client, &redislimit.Options{Timeout: timeout * time.Millisecond}), lasting(1000).For("k"))
+		require.NoError(t, client.Close())
+	}
+}
+
 func TestALateAnswerCanStillBeHad(t *testing.T) {
 	server := redistest.Start(t)
 	lim, c := newLimiter(t, redistest.Client(t, server.Addr), nil), lasting(1000).For("k")

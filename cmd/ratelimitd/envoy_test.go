@@ -2,12 +2,7 @@ package main
 
 import (
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
-	"net"
 	"net/http"
 	"testing"
 	"time"
@@ -43,21 +38,6 @@ func dial(t *testing.T, addr string, creds credentials.TransportCredentials) *gr
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
-}
-
-// selfSigned writes a certificate for 127.0.0.1 that is its own authority.
-func selfSigned(t *testing.T) (certFile, keyFile string) {
-	public, private, err := ed25519.GenerateKey(nil)
-	require.NoError(t, err)
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	require.NoError(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	require.NoError(t, err)
-	write := func(kind string, der []byte) string {
-		return redistest.WriteFile(t, t.TempDir(), "pem", string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
-	}
-	return write("CERTIFICATE", cert), write("PRIVATE KEY", key)
 }
 
 func TestEnvoyIsAnsweredWhenRedisIsKilledMidRun(t *testing.T) {
@@ -117,7 +97,8 @@ func TestEnvoyFilesReloadAndServeJSON(t *testing.T) {
 }
 
 func TestTLSAndTokens(t *testing.T) {
-	certFile, keyFile := selfSigned(t)
+	cert := redistest.NewCertificate(t)
+	certFile, keyFile := cert.CertFile, cert.KeyFile
 	r := serve(t, "--envoy-config", envoyDir(t), "--token", "s3cret", "--tls-cert", certFile, "--tls-key", keyFile,
 		"--grpc-tls-cert", certFile, "--grpc-tls-key", keyFile, "--grpc-client-ca", certFile)
 	own, err := loadTLS(certFile, keyFile, certFile)

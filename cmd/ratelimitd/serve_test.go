@@ -65,11 +65,9 @@ func TestAReplicaThatHasNeverReachedRedisIsNotReady(t *testing.T) {
 }
 
 func TestRedisURLs(t *testing.T) {
-	cert, key := selfSigned(t)
-	tlsAddr := redistest.FreeAddr(t)
-	_, tlsPort, _ := strings.Cut(tlsAddr, ":")
-	secure := redistest.Start(t, "requirepass s3cret@", "tls-port "+tlsPort, "tls-cert-file "+cert, "tls-key-file "+key, "tls-auth-clients no")
-	t.Setenv("SSL_CERT_FILE", cert)
+	cert := redistest.NewCertificate(t)
+	secure, tlsAddr := redistest.StartTLS(t, cert, "requirepass s3cret@")
+	t.Setenv("SSL_CERT_FILE", cert.CertFile)
 	for _, url := range []string{
 		"redis://:s3cret%40@" + secure.Addr + "/1",
 		"rediss://:s3cret%40@" + tlsAddr + "/2",
