@@ -228,9 +228,10 @@ func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelRecei
 			receipt.cost, receipt.level = c.cost, s.level
 		case verb == ratelimit.VerbBackfill || verb == ratelimit.VerbRestore || verb == ratelimit.VerbRaise:
 			taken := c
-			if verb == ratelimit.VerbRestore {
+			switch verb {
+			case ratelimit.VerbRestore:
 				taken.cost = max(min(c.cost, c.capacity()-used), 0)
-			} else if verb == ratelimit.VerbRaise {
+			case ratelimit.VerbRaise:
 				taken.cost = max(c.cost-used, 0)
 			}
 			s.charge(taken, min(earlier[i].at, now), now)

@@ -227,7 +227,7 @@ func TestASpikeIsNoOutage(t *testing.T) {
 		}
 		callers.Wait()
 		t.Logf("%+v: %d calls degraded, and %.2f%% of those on other keys denied", s, hot.degraded.Load()+others.degraded.Load(), others.deniedPercent())
-		w.assertPercent(&hot, quota, 95, 105)
+		w.assertPercent(&hot, quota, 95)
 		assert.Eventually(t, func() bool { return w.recorded(l.For("hot")).Used == min(hot.allowed.Load(), int64(quota)) }, redistest.Patience, 100*ms)
 	}
 }

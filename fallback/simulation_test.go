@@ -146,6 +146,7 @@ func (s *scenario) start(link *redistest.Link) simulated {
 	if s.leased {
 		store = lease.New(store, nil)
 	}
+	_, _ = ratelimit.New(store).Peek(context.Background(), s.limit.For("another user")) // so that it counts as one of the fleet
 	return simulated{link, store}
 }
 

@@ -49,10 +49,10 @@ func (w *world) stickyUsers(l *ratelimit.Limit, users int) source {
 	}
 }
 
-func (w *world) assertPercent(n *tally, quota int, least, most float64) {
+func (w *world) assertPercent(n *tally, quota int, least float64) {
 	percent := 100 * float64(n.allowed.Load()) / float64(quota)
 	w.Logf("admitted %.1f%% of the limit", percent)
-	assert.True(w, least <= percent && percent <= most, "admitted %.1f%% of the limit", percent)
+	assert.True(w, least <= percent && percent <= 105, "admitted %.1f%% of the limit", percent)
 }
 
 func (w *world) assertDeniedUnder(n *tally, percent float64) {
@@ -106,7 +106,7 @@ func TestAFloodOverALateLinkKeepsToTheLimit(t *testing.T) {
 		if l.Algorithm() == bucket {
 			quota += count // what it allows in any ten seconds
 		}
-		w.assertPercent(w.offer(3*count, 10*time.Second, flood), quota, 75, 105)
+		w.assertPercent(w.offer(3*count, 10*time.Second, flood), quota, 75)
 	})
 }
 
@@ -193,7 +193,7 @@ func TestSharesFollowUnevenTraffic(t *testing.T) {
 		traffic := w.atRandom(l.For("k"), 0.8)
 		w.offer(2*count, 5*time.Second, traffic)
 		w.stop()
-		w.assertPercent(w.offer(2*count, 10*time.Second, traffic), 10*count, 90, 105)
+		w.assertPercent(w.offer(2*count, 10*time.Second, traffic), 10*count, 90)
 	})
 }
 
@@ -202,7 +202,7 @@ func TestEvenLoadGetsTheLimitThroughAnOutage(t *testing.T) {
 		traffic := w.atRandom(l.For("k"), 0)
 		w.offer(3*count, 5*time.Second, traffic)
 		w.stop()
-		w.assertPercent(w.offer(3*count, 10*time.Second, traffic), 10*count, 90, 105)
+		w.assertPercent(w.offer(3*count, 10*time.Second, traffic), 10*count, 90)
 	})
 }
 
@@ -218,7 +218,7 @@ func TestAFloodAfterCalmGetsTheLimit(t *testing.T) {
 		} else if l.Algorithm() == fixed {
 			time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
 		}
-		w.assertPercent(w.offer(4*count, 10*time.Second, traffic), quota, 90, 105)
+		w.assertPercent(w.offer(4*count, 10*time.Second, traffic), quota, 90)
 	})
 }
 

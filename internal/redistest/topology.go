@@ -3,6 +3,7 @@ package redistest
 import (
 	"context"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -118,7 +119,7 @@ func StartNutcracker(t TB, config ...string) *redis.Client {
 	t.Helper()
 	program, addr := Program(t, "nutcracker"), FreeAddr(t)
 	_, statsPort, _ := net.SplitHostPort(FreeAddr(t))
-	lines := append(config, "listen: "+addr, "redis: true", "hash: murmur", "servers:", " - "+Start(t).Addr+":1", " - "+Start(t).Addr+":1")
+	lines := append(slices.Clip(config), "listen: "+addr, "redis: true", "hash: murmur", "servers:", " - "+Start(t).Addr+":1", " - "+Start(t).Addr+":1")
 	file := WriteFile(t, t.TempDir(), "nutcracker.yml", "pool:\n  "+strings.Join(lines, "\n  ")+"\n")
 	StartProcess(t, addr, nil, program, "-c", file, "-a", "127.0.0.1", "-s", statsPort)
 	client := redis.NewClient(&redis.Options{Addr: addr, DisableIdentity: true})
