@@ -26,13 +26,10 @@ func (l *Limit) For(key string) Claim {
 	return Claim{limit: l, key: key, cost: 1}
 }
 
-// ForStored is For with a key that came from [Claim.Key] or a [Receipt], and so may have
-// been shortened already. Do not give it a caller's own text.
-func (l *Limit) ForStored(key string) Claim {
-	if len(key) == maxKeyLen+1 {
-		return Claim{limit: l, key: key, cost: 1}
-	}
-	return l.For(key)
+// Under returns the claim with the same key and cost, on another limit.
+func (c Claim) Under(l *Limit) Claim {
+	c.limit = l
+	return c
 }
 
 // shorten bounds what a key can make a store hold. The result is one byte longer
@@ -60,7 +57,7 @@ func (c Claim) Cost() int64 { return c.cost }
 func (c Claim) valid() bool { return c.limit != nil && c.limit.spec.Period != 0 && c.cost >= 0 }
 
 func (c Claim) sameState(other Claim) bool {
-	return c.limit.id == other.limit.id && c.key == other.key
+	return c.limit.identity == other.limit.identity && c.key == other.key
 }
 
 func validateClaims(claims []Claim) error {
@@ -97,8 +94,8 @@ func indexOfState(claims []Claim, c Claim) int {
 	return -1
 }
 
-// merge appends claims to dst, adding up those on the same state under the tighter limit.
-func merge(dst, claims []Claim) []Claim {
+// merge adds up claims on the same state, under the tighter limit.
+func merge(claims []Claim) (dst []Claim) {
 	for _, c := range claims {
 		i := indexOfState(dst, c)
 		if i < 0 {
@@ -106,8 +103,8 @@ func merge(dst, claims []Claim) []Claim {
 			continue
 		}
 		dst[i] = dst[i].N(dst[i].cost + c.cost)
-		if a, b := c.limit, dst[i].limit; a.capacity < b.capacity || a.capacity == b.capacity && a.Count() < b.Count() {
-			dst[i].limit = a
+		if c.limit.isTighterThan(dst[i].limit) {
+			dst[i].limit = c.limit
 		}
 	}
 	return dst

@@ -1,6 +1,9 @@
 package ratelimit
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Decision is the answer to a call. Its figures are those of the strictest claim:
 // denied first, then the longest wait, then the fewest remaining. The zero value denies.
@@ -25,7 +28,7 @@ type Decision struct {
 	RetryAfter time.Duration
 	// ResetAfter is the time until the usage is 0.
 	ResetAfter time.Duration
-	// Delay is how far ahead Reserve booked the place, or how long Wait slept for it.
+	// Delay is how far ahead a place was booked, or how long Wait slept.
 	Delay time.Duration
 
 	// Receipt is what a store needs to refund the claim. Callers need not read it.
@@ -58,6 +61,20 @@ type claimDecision struct {
 	receipt  Receipt
 	degraded bool
 	next     *claimDecision
+}
+
+// Err returns nil if d allows, and otherwise the denial as an error that wraps
+// [ErrTooLarge], [ErrUnavailable] or [ErrLimited].
+func (d Decision) Err() error {
+	switch {
+	case d.Allowed:
+		return nil
+	case d.Never:
+		return fmt.Errorf("%w: %v", ErrTooLarge, d.Limit)
+	case d.Unavailable:
+		return fmt.Errorf("%w: it is too busy, or the fallback denies everything", ErrUnavailable)
+	}
+	return fmt.Errorf("%w: %v, retry after %v", ErrLimited, d.Limit, d.RetryAfter)
 }
 
 // Strictest sums up the decisions of one [Op], or of several that guard the same request.

@@ -2,7 +2,8 @@
 // across a fleet that shares a quota.
 //
 // A [Limit] says how much is allowed per period. A [Claim] asks for some of it on
-// behalf of a key. A [Limiter] puts claims to a [Store] and returns a [Decision].
+// behalf of a key. A [Limiter] puts claims to a [Store] and returns a [Decision], or for a
+// whole [Request] a [Ticket].
 // The stores are in their own packages: local keeps usage in memory, redislimit
 // keeps it in Redis, and fallback and lease wrap another store.
 //

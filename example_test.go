@@ -87,6 +87,27 @@ func ExampleLimiter_Refund_tokenBudget() {
 	// over budget, with 2500 left
 }
 
+// A ticket is settled at the real cost, here or in another process, and only once.
+func ExampleLimiter_Admit() {
+	budget := ratelimit.MustLimit(ratelimit.Spec{Name: "tokens", Algorithm: ratelimit.SlidingWindow, Count: 10_000, Period: time.Hour})
+	lim, ctx, claim := ratelimit.New(local.New(nil)), context.Background(), budget.For("team-7")
+
+	ticket, err := lim.Admit(ctx, ratelimit.Request{Claims: []ratelimit.Claim{claim.N(4000)}})
+	if err != nil || !ticket.Allowed {
+		return
+	}
+	text, _ := ticket.MarshalText()
+	for range 2 {
+		elsewhere, _ := lim.Resume(text)
+		err = elsewhere.Settle(ctx, claim.N(1500))
+		d, _ := lim.Peek(ctx, claim)
+		fmt.Println("used", d.Used, "repeat", elsewhere.Repeat, err)
+	}
+	// Output:
+	// used 1500 repeat false <nil>
+	// used 1500 repeat true <nil>
+}
+
 // Past its limit, a costly function is shed to a cached answer.
 func ExampleWrap() {
 	reports := ratelimit.MustLimit(ratelimit.Spec{Name: "reports", Count: 2, Period: time.Hour})

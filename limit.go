@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"time"
-	"unique"
 )
 
 const (
@@ -41,23 +40,10 @@ type Spec struct {
 type Limit struct {
 	spec     Spec
 	capacity int64
-	id       ID
+	identity uint64
 }
 
-// ID is the part of a limit that, with a key, owns usage: Name, Algorithm, Period
-// and Slots. Limits that differ only in Count or Burst have equal IDs, so a
-// customer who changes plan keeps what they used.
-type ID struct{ handle unique.Handle[identity] }
-
-type identity struct {
-	hash uint64
-	spec Spec
-}
-
-var idSeed = maphash.MakeSeed()
-
-// Hash returns a hash of the ID that holds for the life of the process.
-func (id ID) Hash() uint64 { return id.handle.Value().hash }
+var identitySeed = maphash.MakeSeed()
 
 // NewLimit validates spec. Its error wraps [ErrInvalid] and names the field and the bound.
 func NewLimit(spec Spec) (*Limit, error) {
@@ -74,7 +60,7 @@ func NewLimit(spec Spec) (*Limit, error) {
 		l.spec.Burst = l.capacity
 	}
 	spec.Count, spec.Burst = 0, 0
-	l.id = ID{unique.Make(identity{maphash.Comparable(idSeed, spec), spec})}
+	l.identity = maphash.Comparable(identitySeed, spec)
 	return l, nil
 }
 
@@ -133,8 +119,16 @@ func (l *Limit) Slots() int { return l.spec.Slots }
 // Capacity returns the largest cost that can pass: Burst for a bucket, otherwise Count.
 func (l *Limit) Capacity() int64 { return l.capacity }
 
-// ID returns the limit's identity.
-func (l *Limit) ID() ID { return l.id }
+// Identity is for stores: with a key, it says whose usage a claim is. It is a hash of the spec less
+// Count and Burst, so a customer who changes plan keeps what they used. It holds for the life of the process.
+func (l *Limit) Identity() uint64 { return l.identity }
+
+func (l *Limit) isTighterThan(other *Limit) bool {
+	if l.capacity != other.capacity {
+		return l.capacity < other.capacity
+	}
+	return l.Count() < other.Count()
+}
 
 // String describes the limit, such as "user: 100 per 1m0s (token_bucket)".
 func (l *Limit) String() string {

@@ -226,16 +226,19 @@ func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelRecei
 		case c.cost > 0 && (verb == ratelimit.VerbAllow && admitted || verb == ratelimit.VerbCharge):
 			s.charge(c, now, now)
 			receipt.cost, receipt.level = c.cost, s.level
-		case verb == ratelimit.VerbBackfill || verb == ratelimit.VerbRestore || verb == ratelimit.VerbRaise:
+		case verb == ratelimit.VerbBackfill || verb == ratelimit.VerbRestore:
 			taken := c
-			switch verb {
-			case ratelimit.VerbRestore:
+			if verb == ratelimit.VerbRestore {
 				taken.cost = max(min(c.cost, c.capacity()-used), 0)
-			case ratelimit.VerbRaise:
-				taken.cost = max(c.cost-used, 0)
 			}
 			s.charge(taken, min(earlier[i].at, now), now)
 			receipt.cost, receipt.level = taken.cost, s.level
+		case verb == ratelimit.VerbRaise && c.bucket():
+			s.level = add(s.level, less(less(rat(c.cost), c.drain(now-min(earlier[i].at, now), c.spec.Count)), s.level))
+		case verb == ratelimit.VerbRaise:
+			taken := c
+			taken.cost = max(c.cost-used, 0)
+			s.charge(taken, min(earlier[i].at, now), now)
 		case verb == ratelimit.VerbRefund || verb == ratelimit.VerbCancel:
 			s.refund(c, earlier[i], now, verb == ratelimit.VerbCancel)
 		case verb == ratelimit.VerbCredit:

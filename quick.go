@@ -14,22 +14,37 @@ type quickStore interface {
 	QuickAllow(Claim) (at, units, part int64, retry, reset time.Duration, answered bool)
 }
 
-func (l *Limiter) allow(ctx context.Context, claims []Claim, d *Decision) (err error) {
-	if l.quick != nil && len(claims) == 1 && claims[0].couldFit() && ctx.Err() == nil {
-		c := &claims[0]
-		if at, units, part, retry, reset, answered := l.quick.QuickAllow(*c); answered {
-			d.Limit, d.RetryAfter, d.ResetAfter = c.limit, retry, reset
-			d.Used = units + min(part, 1)
-			d.Remaining = max(c.limit.capacity-d.Used, 0)
-			d.Receipt.Key, d.Receipt.At = c.key, at
-			if retry == 0 {
-				d.Allowed, d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = true, c.cost, units, part
-			}
-			return nil
+// findQuick looks through layers that have said that they need not see every call.
+func findQuick(store Store) quickStore {
+	for layer := range Layers(store) {
+		if quick, ok := layer.(quickStore); ok {
+			return quick
+		}
+		if _, ok := layer.(interface{ Transparent() }); !ok {
+			break
 		}
 	}
-	*d, err = l.run(ctx, VerbAllow, 0, nil, claims)
-	return err
+	return nil
+}
+
+// quickAllow fills in d, if the shortcut applies and the store takes it.
+func (l *Limiter) quickAllow(ctx context.Context, claims []Claim, d *Decision) (answered bool) {
+	if l.quick == nil || len(claims) != 1 || !claims[0].couldFit() || ctx.Err() != nil {
+		return false
+	}
+	c := &claims[0]
+	at, units, part, retry, reset, answered := l.quick.QuickAllow(*c)
+	if !answered {
+		return false
+	}
+	d.Limit, d.RetryAfter, d.ResetAfter = c.limit, retry, reset
+	d.Used = units + min(part, 1)
+	d.Remaining = max(c.limit.capacity-d.Used, 0)
+	d.Receipt.Key, d.Receipt.At = c.key, at
+	if retry == 0 {
+		d.Allowed, d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = true, c.cost, units, part
+	}
+	return true
 }
 
 func (c *Claim) couldFit() bool { return c.limit != nil && c.cost > 0 && c.cost <= c.limit.capacity }

@@ -2,11 +2,16 @@ package ratelimit
 
 import (
 	"context"
+	"iter"
 	"time"
 )
 
 // Store keeps usage and decides on it. Programs call it through a [Limiter];
 // the storetest package checks an implementation.
+//
+// A store that wraps another should have a method Unwrap() Store, so that what lies behind it
+// can be found with [As]. If it only observes, a method Transparent() lets the Limiter go
+// past it for answers that come straight from memory.
 type Store interface {
 	// Do runs independent operations, in one round trip where it can, and fills in
 	// the Decisions or the Err of each. The Limiter has checked them: every claim is
@@ -18,12 +23,38 @@ type Store interface {
 	Close() error
 }
 
+// Layers yields store, and then each store that it wraps.
+func Layers(store Store) iter.Seq[Store] {
+	return func(yield func(Store) bool) {
+		for layer := store; yield(layer); {
+			wrapper, ok := layer.(interface{ Unwrap() Store })
+			if !ok {
+				return
+			}
+			layer = wrapper.Unwrap()
+		}
+	}
+}
+
+// As returns the first of store's layers that is a T.
+func As[T any](store Store) (found T, ok bool) {
+	for layer := range Layers(store) {
+		if found, ok = layer.(T); ok {
+			break
+		}
+	}
+	return found, ok
+}
+
 // Op is one operation on 1 to 64 claims.
 type Op struct {
 	Verb   Verb
 	Claims []Claim
 	// MaxDelay lets VerbAllow book a place this far ahead, if it names one bucket and nothing else.
 	MaxDelay time.Duration
+	// Once makes a verb that adjusts safe to repeat. Of two claims on one key, the first is a mark: it is
+	// decided as by VerbAllow, and in the same step the verb applies to the second only if it fit.
+	Once bool
 
 	// Decisions receives one decision for each claim. Allowed says whether that claim
 	// fit, even if another's denial left it uncharged; [Strictest] gives the outcome.

@@ -16,7 +16,8 @@ const (
 	VerbBackfill
 	// VerbRestore is VerbBackfill, but stops at the capacity. Receipt.Cost says how much it took.
 	VerbRestore
-	// VerbRaise is VerbBackfill for as much as brings the usage up to each claim's cost.
+	// VerbRaise is VerbBackfill for as much as brings the usage up to what each claim would leave by
+	// itself. Its receipt holds the level that it found.
 	VerbRaise
 	// VerbRefund gives back what the earlier decisions charged and still counts, up to each claim's cost.
 	VerbRefund

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,8 @@ const (
 	// nameLife is how long an instance counts for a name that it has stopped using.
 	nameLife     = 10 * time.Minute
 	maxInstances = 1_000_000
+	// ownNames starts the names of the library's own limits, which need no roll.
+	ownNames = "ratelimit."
 	// everyone is the roll that all instances are on. No limit has this name.
 	everyone = ""
 )
@@ -64,7 +67,7 @@ func newCensus(assumed int) *census {
 func (c *census) note(name string) *roll {
 	rolls := *c.rolls.Load()
 	r := rolls[name]
-	if r == nil && len(rolls) <= maxNames {
+	if r == nil && len(rolls) <= maxNames && !strings.HasPrefix(name, ownNames) {
 		c.edit(func(rolls map[string]*roll) {
 			if r = rolls[name]; r == nil {
 				r = &roll{previous: c.assumed}
@@ -131,7 +134,7 @@ func (s *Store) dueBeats(now time.Time) (due []*roll, ops []ratelimit.Op) {
 			r.lastUsed = now
 		}
 		switch claim := heartbeat.For(name); {
-		case s.shards.stateOf(claim.Key()) == down:
+		case s.shards.stateOf(claim) == down:
 			r.unsettle()
 		case now.Sub(r.lastUsed) > nameLife:
 			s.census.edit(func(rolls map[string]*roll) { delete(rolls, name) })
@@ -184,7 +187,7 @@ func (c *census) findLargest() {
 func (s *Store) leave(ctx context.Context) {
 	var ops []ratelimit.Op
 	for name, r := range *s.census.rolls.Load() {
-		if !r.beating.Swap(true) && r.mine.Receipt.Cost > 0 && s.shards.stateOf(name) != down {
+		if !r.beating.Swap(true) && r.mine.Receipt.Cost > 0 && s.shards.stateOf(heartbeat.For(name)) != down {
 			ops = append(ops, newOp(ratelimit.VerbRefund, heartbeat.For(name), r.mine))
 		}
 	}

@@ -65,11 +65,15 @@ func leaveTimeToAnswer(ctx context.Context) (context.Context, context.CancelFunc
 
 // answerHere answers op if the primary need not or cannot. Otherwise op is now in flight.
 func (s *Store) answerHere(ctx context.Context, op *ratelimit.Op) (answered bool) {
+	if op.Once {
+		s.adjustOnce(ctx, op)
+		return true
+	}
 	if s.mustDivide(op) {
 		s.doDivided(ctx, op)
 		return true
 	}
-	state := s.shards.stateOf(op.Claims[0].Key())
+	state := s.shards.stateOf(op.Claims[0])
 	switch {
 	case op.Verb.TakesBack():
 		return s.takeBack(op, state)
@@ -210,7 +214,7 @@ func (s *Store) doDivided(ctx context.Context, op *ratelimit.Op) {
 	var from []*ratelimit.Op
 	denied := false
 	for i := range parts.Ops {
-		if part := &parts.Ops[i]; s.shards.stateOf(part.Claims[0].Key()) == down {
+		if part := &parts.Ops[i]; s.shards.stateOf(part.Claims[0]) == down {
 			s.Do(ctx, parts.Ops[i:i+1])
 			denied = denied || !split.Passed(part)
 		} else {

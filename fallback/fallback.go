@@ -77,10 +77,13 @@ func New(primary ratelimit.Store, opts *Options) *Store {
 		s.finish()
 		return primary.Close()
 	})
-	s.shards.of("")
+	s.shards.of(heartbeat.For(everyone))
 	s.work(s.beat)
 	return s
 }
+
+// Unwrap returns the primary.
+func (s *Store) Unwrap() ratelimit.Store { return s.primary }
 
 // Close tries for up to two seconds to charge what is owed, leaves the fleet, and closes the primary.
 func (s *Store) Close() error { return s.close() }

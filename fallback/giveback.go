@@ -1,12 +1,14 @@
 package fallback
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/split"
 	"github.com/ratelimit/ratelimit/internal/table"
 )
 
@@ -104,6 +106,32 @@ func (s *Store) takeBackLater(op *ratelimit.Op, pending *ratelimit.Pending, mayH
 			s.postpone(h, refund)
 		}
 	})
+}
+
+// adjustOnce runs an operation that is guarded by a mark. Only the primary can tell
+// whether the mark is there, unless the charge has yet to leave this instance.
+func (s *Store) adjustOnce(ctx context.Context, op *ratelimit.Op) {
+	c, earlier := op.Claims[1], &op.Decisions[1]
+	h := s.lock(c)
+	g := h.open(s.clock.now()).grantOf(untilOf(c.Limit(), earlier.Receipt.At))
+	grantedHere := earlier.Degraded && g.total()-g.units[told] > crumb
+	h.unlock()
+
+	switch {
+	case grantedHere:
+		split.MarkThenAdjust(ctx, s, op)
+	case s.shards.stateOf(c) == down:
+		op.Err = fmt.Errorf("%w: without it, whether this has been done before is not known (%w)", ratelimit.ErrUnavailable, ratelimit.ErrNotRun)
+	default:
+		ops, attempt := []ratelimit.Op{*op}, s.shards.attempt()
+		s.primary.Do(ctx, ops)
+		if op.Err = ops[0].Err; op.Err != nil {
+			s.shards.blame(op).failed(attempt, op.Err)
+		} else if op.Decisions[0].Allowed {
+			s.observe(sighting{verb: ratelimit.VerbAllow, claim: op.Claims[0], decision: &op.Decisions[0]})
+			s.observe(sighting{verb: op.Verb, claim: c, decision: &op.Decisions[1]})
+		}
+	}
 }
 
 // creditHere lowers the usage that is known here, oldest first. The primary is told if it answers soon.

@@ -59,12 +59,12 @@ func (s *Store) observe(seen sighting) (contradicts bool) {
 		h.flight = max(h.flight-flightOf(seen.verb, c), 0)
 	}
 	if h.known.At == 0 {
-		s.shards.of(c.Key()) // so that the shard has a marker
+		s.shards.of(c) // so that the shard has a marker
 	}
 	switch {
 	case seen.verb == ratelimit.VerbReset:
 		h.known, h.ledger = next, nil
-	case h.isLost() || s.shards.stateOf(c.Key()) == recovering:
+	case h.isLost() || s.shards.stateOf(c) == recovering:
 		// The reading lacks what is yet to be paid, so what was known stands.
 		if seen.awaited && next.Cost > 0 {
 			h.open(s.clock.now()).add(c.Limit(), float64(next.Cost), told, next.At)
@@ -122,7 +122,7 @@ func (r *record) tidy() {
 // If the probe gets no answer, the record is left as it is, for a later one to judge.
 func (s *Store) investigate(ctx context.Context, seen sighting, patient bool) (lost bool) {
 	c, at := seen.claim, seen.decision.Receipt.At
-	sh := s.shards.of(c.Key())
+	sh := s.shards.of(c)
 	if late := s.probe(ctx, sh, at); late != nil && patient {
 		<-late
 	}
@@ -155,7 +155,7 @@ func (s *Store) reconcileLater(op *ratelimit.Op, pending *ratelimit.Pending) {
 			return
 		}
 		for i, c := range here.Claims {
-			s.shards.of(c.Key()).answered(false)
+			s.shards.of(c).answered(false)
 			if seen := (sighting{verb: here.Verb, claim: c, decision: &there.Decisions[i]}); s.observe(seen) {
 				s.investigate(s.running, seen, true)
 			}

@@ -93,7 +93,7 @@ func (s *Store) markLost(sh *shard, emptiedAt int64) {
 			counts := r.known.Until > now || r.ledger != nil
 			if counts && r.known.At < emptiedAt && s.shards.nameOf(key.Text) == name {
 				r.open(now).lost = true
-				s.list(r, r.limit.ForStored(key.Text))
+				s.list(r, r.claim(key.Text))
 				keys++
 			}
 		}

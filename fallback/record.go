@@ -12,6 +12,7 @@ import (
 // the primary last said, plus what is in flight, plus what the ledger holds.
 type record struct {
 	limit   *ratelimit.Limit // of the latest call
+	longKey *ratelimit.Claim // if its key was shortened, and so cannot be made again from the table's copy
 	known   algo.Reading
 	ages    ages
 	flight  int64 // units whose callers are waiting for the primary
@@ -41,6 +42,14 @@ func (r *record) contradicts(next algo.Reading) bool {
 	left := kind.Left(r.limit, r.known, next.At)
 	charged, _ := kind.Between(r.limit, r.known, next)
 	return left >= 1 && (next.Used == next.Cost || charged < -left/2)
+}
+
+// claim returns a claim on the record, given the table's copy of its key.
+func (r *record) claim(key string) ratelimit.Claim {
+	if r.longKey != nil {
+		return r.longKey.Under(r.limit)
+	}
+	return r.limit.For(key)
 }
 
 // isLost reports whether the primary is yet to be told of usage that it has lost.
@@ -96,6 +105,9 @@ func (s *Store) find(hash uint64, c ratelimit.Claim) held {
 		now := s.clock.now()
 		position = shard.Insert(hash, table.KeyOf(c), now)
 		shard.RankBy(position, l, max(l.Capacity()-c.Cost(), 0), now, time.Second.Microseconds())
+		if l.For(c.Key()).Key() != c.Key() {
+			shard.Value(position).longKey = new(c)
+		}
 	}
 	r := shard.Value(position)
 	r.limit = l

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/split"
+	"github.com/ratelimit/ratelimit/internal/table"
 )
 
 // A shard of the primary is in one of three states:
@@ -82,22 +82,22 @@ func newShards(primary ratelimit.Store, log *slog.Logger, tend func(*shard)) *sh
 
 func (ss *shards) all() map[string]*shard { return *ss.byName.Load() }
 
-// of returns the shard that holds key, and begins to tend it if it is new.
-func (ss *shards) of(key string) *shard {
-	name := ss.nameOf(key)
+// of returns the shard that holds c's key, and begins to tend it if it is new.
+func (ss *shards) of(c ratelimit.Claim) *shard {
+	name := ss.nameOf(c.Key())
 	if sh := ss.all()[name]; sh != nil {
 		return sh
 	}
 	ss.edit(func(byName map[string]*shard) {
 		if byName[name] == nil {
 			byName[name] = &shard{
-				name: name, marker: ss.marker.ForStored(strings.Clone(key)).N(markerUnits), fleet: ss,
+				name: name, marker: table.Keep(c.Under(ss.marker)).N(markerUnits), fleet: ss,
 				probeNow: make(chan struct{}, 1), payNow: make(chan struct{}, 1), probing: make(chan struct{}, 1),
 			}
 			ss.tend(byName[name])
 		}
 	})
-	return ss.of(key)
+	return ss.of(c)
 }
 
 func (ss *shards) edit(change func(map[string]*shard)) {
@@ -108,19 +108,19 @@ func (ss *shards) edit(change func(map[string]*shard)) {
 	ss.byName.Store(&byName)
 }
 
-func (ss *shards) stateOf(key string) int32 {
+func (ss *shards) stateOf(c ratelimit.Claim) int32 {
 	if ss.troubled.Load() == 0 {
 		return up
 	}
-	return ss.of(key).state.Load()
+	return ss.of(c).state.Load()
 }
 
 // blame returns the shard that failed op.
 func (ss *shards) blame(op *ratelimit.Op) *shard {
-	if at, ok := errors.AsType[*fault.AtKey](op.Err); ok {
-		return ss.of(at.Key)
+	if at, ok := errors.AsType[*fault.At](op.Err); ok {
+		return ss.of(at.Claim)
 	}
-	return ss.of(op.Claims[0].Key())
+	return ss.of(op.Claims[0])
 }
 
 // attempt numbers a call as it begins, for [shard.failed].
@@ -218,14 +218,14 @@ func (sh *shard) retireIfReplaced() {
 	defer sh.mu.Unlock()
 	if sh.retired = sh.state.Load() == up && len(sh.owing) == 0; sh.retired {
 		sh.fleet.edit(func(byName map[string]*shard) { delete(byName, sh.name) })
-		sh.fleet.of(sh.marker.Key())
+		sh.fleet.of(sh.marker)
 	}
 }
 
 // owe lists c's key for payment, on whichever shard now holds it.
 func (ss *shards) owe(c ratelimit.Claim) *shard {
 	for {
-		sh := ss.of(c.Key())
+		sh := ss.of(c)
 		sh.mu.Lock()
 		listed := !sh.retired
 		if listed {

@@ -18,8 +18,8 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/clientip"
-	"github.com/ratelimit/ratelimit/internal/gate"
 	"github.com/ratelimit/ratelimit/internal/headers"
+	"github.com/ratelimit/ratelimit/internal/rarely"
 )
 
 // Rule returns the claim that a call makes, or the zero Claim to exempt it.
@@ -75,13 +75,14 @@ type guard struct {
 	Options
 	lim   *ratelimit.Limiter
 	rules []Rule
+	log   *rarely.Logger
 }
 
 func newGuard(lim *ratelimit.Limiter, opts *Options, rules []Rule) *guard {
 	if opts == nil {
 		opts = new(Options)
 	}
-	return &guard{*opts, lim, rules}
+	return &guard{*opts, lim, rules, rarely.New(nil, time.Minute)}
 }
 
 // UnaryServer admits a call if all the rules do. A denial is ResourceExhausted, with RetryInfo
@@ -127,7 +128,7 @@ func (s *limitedStream) RecvMsg(m any) error {
 // UnaryClient makes each call wait until all the rules admit it. A call whose deadline
 // cannot be met fails at once with ResourceExhausted.
 func UnaryClient(lim *ratelimit.Limiter, rules ...Rule) grpc.UnaryClientInterceptor {
-	g := newGuard(lim, &Options{MaxWait: gate.Forever}, rules)
+	g := newGuard(lim, &Options{MaxWait: ratelimit.Forever}, rules)
 	return func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		if err := g.admit(ctx, method); err != nil {
 			return err
@@ -138,7 +139,7 @@ func UnaryClient(lim *ratelimit.Limiter, rules ...Rule) grpc.UnaryClientIntercep
 
 // StreamClient is [UnaryClient] for opening streams.
 func StreamClient(lim *ratelimit.Limiter, rules ...Rule) grpc.StreamClientInterceptor {
-	g := newGuard(lim, &Options{MaxWait: gate.Forever}, rules)
+	g := newGuard(lim, &Options{MaxWait: ratelimit.Forever}, rules)
 	return func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 		if err := g.admit(ctx, method); err != nil {
 			return nil, err
@@ -148,25 +149,32 @@ func StreamClient(lim *ratelimit.Limiter, rules ...Rule) grpc.StreamClientInterc
 }
 
 func (g *guard) admit(ctx context.Context, method string) error {
-	entries := make([]gate.Entry, 0, 2)
+	request := ratelimit.Request{Claims: make([]ratelimit.Claim, 0, 2), MaxWait: g.MaxWait}
 	for _, rule := range g.rules {
 		if claim := rule(ctx, method); claim.Limit() != nil {
-			entries = append(entries, gate.Entry{Claim: claim})
+			if request.Claims = append(request.Claims, claim); claim.Limit().Algorithm().IsQueue() {
+				request.MaxQueue = ratelimit.Forever
+			}
 		}
 	}
-	switch d, err := gate.Pass(ctx, g.lim, entries, g.MaxWait); {
-	case err == nil && d.Allowed:
+	ticket, err := g.lim.Admit(ctx, request)
+	if err == nil {
+		err = ticket.Wait(ctx)
+	}
+	switch {
+	case err == nil:
 		return nil
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
 	case errors.Is(err, ratelimit.ErrInvalid):
 		return status.Error(codes.Internal, err.Error())
-	case err != nil || d.Unavailable:
-		return status.Error(codes.Unavailable, headers.Unavailable)
-	case d.Never:
-		return status.Errorf(codes.ResourceExhausted, "The limit %q can never admit this call", d.Limit.Name())
-	default:
-		s, _ := status.New(codes.ResourceExhausted, headers.Denied).WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(d.RetryAfter)}) // cannot fail
+	case errors.Is(err, ratelimit.ErrTooLarge):
+		return status.Errorf(codes.ResourceExhausted, "The limit %q can never admit this call", ticket.Limit.Name())
+	case errors.Is(err, ratelimit.ErrLimited):
+		retry := &errdetails.RetryInfo{RetryDelay: durationpb.New(ticket.RetryAfter)}
+		s, _ := status.New(codes.ResourceExhausted, headers.Denied).WithDetails(retry) // cannot fail
 		return s.Err()
 	}
+	g.log.StoreFailed(err)
+	return status.Error(codes.Unavailable, headers.Unavailable)
 }

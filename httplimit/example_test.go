@@ -12,6 +12,9 @@ import (
 	"github.com/ratelimit/ratelimit/local"
 )
 
+// ok stands in for your handler.
+var ok = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+
 // Each customer has the limit of their plan, and a search costs five lookups. The plans
 // share a name, so a customer who upgrades keeps what they have used.
 func ExampleMiddleware_plans() {

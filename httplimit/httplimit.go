@@ -18,8 +18,8 @@ import (
 	"github.com/felixge/httpsnoop"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/gate"
 	"github.com/ratelimit/ratelimit/internal/headers"
+	"github.com/ratelimit/ratelimit/internal/rarely"
 )
 
 // statusClientLeft is for access logs, as in nginx. Nobody is there to read it.
@@ -56,7 +56,7 @@ type Options struct {
 	// OnDenied writes the whole response to a denial. The limit's headers are already set.
 	OnDenied func(http.ResponseWriter, *http.Request, ratelimit.Decision)
 	// OnError writes the response when the store fails, or a fallback fails closed. The
-	// default is a 503. To let such requests through, use fallback.AllowAll.
+	// default is a 503, and logs the cause once a minute. To let such requests through, use fallback.AllowAll.
 	OnError func(http.ResponseWriter, *http.Request, error)
 	// OnShadowDenied is told of each request that a Shadow rule would have denied.
 	// The default logs the limit's name through slog, at debug level.
@@ -67,13 +67,14 @@ type middleware struct {
 	Options
 	lim     *ratelimit.Limiter
 	rules   []Rule
+	log     *rarely.Logger
 	refunds bool // some rule has CountIf
 }
 
 // Middleware returns a wrapper that admits a request if all the rules do, and otherwise
 // answers 429. opts may be nil. It panics if a rule has no limit, or there are more than 64.
 func Middleware(lim *ratelimit.Limiter, opts *Options, rules ...Rule) func(http.Handler) http.Handler {
-	m := &middleware{lim: lim, rules: slices.Clone(rules)}
+	m := &middleware{lim: lim, rules: slices.Clone(rules), log: rarely.New(nil, time.Minute)}
 	if opts != nil {
 		m.Options = *opts
 	}
@@ -103,7 +104,10 @@ func (m *middleware) setDefaults() {
 	}
 	if m.OnError == nil {
 		respond := responder(http.StatusServiceUnavailable, headers.Unavailable)
-		m.OnError = func(w http.ResponseWriter, _ *http.Request, _ error) { respond(w) }
+		m.OnError = func(w http.ResponseWriter, _ *http.Request, err error) {
+			m.log.StoreFailed(err)
+			respond(w)
+		}
 	}
 	if m.OnShadowDenied == nil {
 		m.OnShadowDenied = func(r *http.Request, d ratelimit.Decision) {
@@ -129,41 +133,80 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		next.ServeHTTP(w, r)
 		return
 	}
-	entries, rules := make([]gate.Entry, 0, 2), make([]*Rule, 0, 2)
+	request := ratelimit.Request{Claims: make([]ratelimit.Claim, 0, 2), MaxWait: m.MaxWait}
+	var charges []charge
 	for i := range m.rules {
-		if claim, ok := m.rules[i].claim(r); ok {
-			entries, rules = append(entries, gate.Entry{Claim: claim, Shadow: m.rules[i].Shadow}), append(rules, &m.rules[i])
+		rule := &m.rules[i]
+		claim, applies := rule.claim(r)
+		switch {
+		case !applies:
+			continue
+		case rule.Shadow:
+			request.Shadow = append(request.Shadow, claim)
+		default:
+			request.Claims = append(request.Claims, claim)
+		}
+		if claim.Limit().Algorithm().IsQueue() {
+			request.MaxQueue = ratelimit.Forever
+		}
+		if m.refunds {
+			charges = append(charges, charge{rule, claim})
 		}
 	}
-	d, err := gate.Pass(r.Context(), m.lim, entries, m.MaxWait)
+	ticket, err := m.lim.Admit(r.Context(), request)
+	if err == nil && (ticket.Allowed || ticket.Unavailable) {
+		err = ticket.Wait(r.Context())
+	}
 	switch {
 	case errors.Is(err, context.Canceled):
 		w.WriteHeader(statusClientLeft)
 		return
-	case err != nil || d.Unavailable:
-		m.OnError(w, r, cmp.Or(err, d.Err()))
+	case err != nil:
+		m.OnError(w, r, err)
 		return
 	}
-	for i := range entries {
-		if e := &entries[i]; e.Shadow && e.Decision.Limit != nil && !e.Decision.Allowed {
-			m.OnShadowDenied(r, e.Decision)
+	for _, d := range ticket.Shadow {
+		if d.Limit != nil && !d.Allowed && !d.Unavailable {
+			m.OnShadowDenied(r, d)
 		}
 	}
-	switch headers.Set(w.Header(), &d); {
-	case !d.Allowed:
-		m.OnDenied(w, r, d)
+	switch headers.Set(w.Header(), &ticket.Decision); {
+	case !ticket.Allowed:
+		m.OnDenied(w, r, ticket.Decision)
 	case m.refunds:
-		status := httpsnoop.CaptureMetrics(next, w, r).Code
-		for i, rule := range rules {
-			if rule.CountIf == nil || rule.CountIf(status) {
-				entries[i].Decision = ratelimit.Decision{} // keeps the charge
-			}
-		}
-		gate.GiveBack(r.Context(), m.lim, entries, false)
+		m.settle(r.Context(), ticket, charges, httpsnoop.CaptureMetrics(next, w, r).Code)
 	default:
 		next.ServeHTTP(w, r)
 	}
 }
+
+// charge is a rule's claim on one request.
+type charge struct {
+	rule  *Rule
+	claim ratelimit.Claim
+}
+
+// settle gives back the charges of the rules that do not count a status.
+func (m *middleware) settle(ctx context.Context, ticket *ratelimit.Ticket, charges []charge, status int) {
+	var actual []ratelimit.Claim
+	for _, shadow := range [...]bool{false, true} { // in the ticket's order
+		for _, c := range charges {
+			if c.rule.Shadow != shadow {
+				continue
+			}
+			if c.rule.CountIf != nil && !c.rule.CountIf(status) {
+				c.claim = c.claim.N(0)
+			}
+			actual = append(actual, c.claim)
+		}
+	}
+	if err := ticket.Settle(ctx, actual...); err != nil {
+		m.log.Warn("settle", "ratelimit: a response that does not count could not be refunded", "cause", err)
+	}
+}
+
+// SetHeaders describes d in h as [Middleware] does, unless d allows and h describes a stricter limit already.
+func SetHeaders(h http.Header, d ratelimit.Decision) { headers.Set(h, &d) }
 
 func (rule *Rule) claim(r *http.Request) (_ ratelimit.Claim, applies bool) {
 	limit := rule.Limit

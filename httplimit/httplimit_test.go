@@ -9,13 +9,13 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/dunglas/httpsfv"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -35,8 +35,6 @@ func newLimit(name string, algorithm ratelimit.Algorithm, count int64, period ti
 func hourly(name string, count int64) *ratelimit.Limit {
 	return newLimit(name, ratelimit.SlidingLog, count, time.Hour)
 }
-
-var ok = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 
 // site is a real server, with a limiter whose clock the test sets.
 type site struct {
@@ -136,18 +134,6 @@ func TestHeadersDescribeTheStrictestLimit(t *testing.T) {
 	}
 }
 
-func TestFieldsParseWhateverTheName(t *testing.T) {
-	for name, want := range map[string]string{`a "b" \;,`: `a "b" \;,`, "é\r\nX: y\x00": "%c3%a9%0d%0aX: y%00"} {
-		r := newSite(t).serve(ok, nil, rule{Limit: newLimit(name, ratelimit.TokenBucket, 1e12, time.Millisecond)}).get("/")
-		for _, field := range []string{"RateLimit", "RateLimit-Policy"} {
-			list, err := httpsfv.UnmarshalList(r.header.Values(field))
-			require.NoError(t, err)
-			require.Len(t, list, 1)
-			assert.Equal(t, want, list[0].(httpsfv.Item).Value)
-		}
-	}
-}
-
 func TestClientsCannotChooseTheirAddress(t *testing.T) {
 	key := httplimit.ByIP(netip.MustParsePrefix("10.0.0.0/8"))
 	for _, c := range []struct {
@@ -195,6 +181,19 @@ func TestAnOutageIs503(t *testing.T) {
 		assert.Empty(t, r.header.Get("RateLimit"))
 		assert.Equal(t, 200, s.serve(ok, nil, rule{Limit: hourly("a", 1), Shadow: true}).get("/").status)
 	}
+}
+
+func TestAStoreThatFailsIsLoggedNowAndThen(t *testing.T) {
+	var log strings.Builder
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&log, nil)))
+	link := new(redistest.Link)
+	link.Down.Store(true)
+	h := httplimit.Middleware(ratelimit.New(link), nil, rule{Limit: hourly("a", 1)})(ok)
+	for range 100 {
+		h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
+	}
+	assert.Equal(t, 1, strings.Count(log.String(), "the link is down"))
 }
 
 func TestShadowRulesAndExemptionsDisturbNothing(t *testing.T) {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/gate"
 )
 
 const (
@@ -90,7 +89,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		_, _ = io.CopyN(io.Discard, resp.Body, maxDrain) // so that the connection is reused
 		_ = resp.Body.Close()
-		if err := gate.Sleep(ctx, pause); err != nil {
+		if err := sleep(ctx, pause); err != nil {
 			return nil, err
 		}
 		if req = req.Clone(ctx); req.GetBody != nil {
@@ -105,7 +104,10 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 // After a pause it queues afresh, so that the fleet does not return all at once.
 func (t *transport) awaitTurn(ctx context.Context, key string) error {
 	for {
-		d, err := t.lim.Wait(ctx, t.limit.For(key))
+		ticket, err := t.lim.Admit(ctx, ratelimit.Request{Claims: []ratelimit.Claim{t.limit.For(key)}, MaxWait: ratelimit.Forever})
+		if err == nil {
+			err = ticket.Wait(ctx)
+		}
 		if err != nil {
 			return err
 		}
@@ -113,13 +115,22 @@ func (t *transport) awaitTurn(ctx context.Context, key string) error {
 		if left == 0 {
 			return nil
 		}
-		_ = t.lim.Refund(context.WithoutCancel(ctx), d, t.limit.For(key)) // if this fails, a turn is wasted
+		_ = ticket.Cancel(ctx) // if this fails, a turn is wasted
 		if !fitsDeadline(ctx, left) {
 			return fmt.Errorf("%w: the server asked for a pause, of which %v is left", ratelimit.ErrLimited, left)
 		}
-		if err := gate.Sleep(ctx, left); err != nil {
+		if err := sleep(ctx, left); err != nil {
 			return err
 		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 

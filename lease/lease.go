@@ -36,11 +36,10 @@ type Options struct {
 
 // Store is a store with leases in front of it. It is safe for concurrent use.
 type Store struct {
-	shared  ratelimit.Store
-	shardOf func(key string) string
-	maxAge  time.Duration
-	keys    *table.Table[key]
-	now     func() time.Duration // since the store was made
+	shared ratelimit.Store
+	maxAge time.Duration
+	keys   *table.Table[key]
+	now    func() time.Duration // since the store was made
 
 	mu      sync.Mutex // orders the start of a holder with Close
 	closing chan struct{}
@@ -58,7 +57,7 @@ func New(shared ratelimit.Store, opts *Options) *Store {
 	}
 	start := time.Now()
 	s := &Store{
-		shared: shared, shardOf: split.ShardFunc(shared), maxAge: cmp.Or(max(o.MaxAge, 0), defaultMaxAge),
+		shared: shared, maxAge: cmp.Or(max(o.MaxAge, 0), defaultMaxAge),
 		keys: table.New[key](maxKeys), now: func() time.Duration { return time.Since(start) }, closing: make(chan struct{}),
 	}
 	if o.Now != nil {
@@ -78,8 +77,8 @@ func New(shared ratelimit.Store, opts *Options) *Store {
 // Close gives back all unspent units, and closes the store that it wraps.
 func (s *Store) Close() error { return s.close() }
 
-// Shard passes on the wrapped store's shards, for the fallback package.
-func (s *Store) Shard(key string) string { return s.shardOf(key) }
+// Unwrap returns the shared store.
+func (s *Store) Unwrap() ratelimit.Store { return s.shared }
 
 // QuickAllow is the [ratelimit.Limiter]'s shortcut for Allow on one claim.
 func (s *Store) QuickAllow(c ratelimit.Claim) (at, units, part int64, retry, reset time.Duration, answered bool) {

@@ -5,12 +5,13 @@
 //
 // The series are:
 //
-//	ratelimit_decisions_total{limit, outcome, degraded}  claims decided by Allow, Reserve, Wait or Charge
-//	ratelimit_store_duration_seconds                     a histogram of the store's calls
+//	ratelimit_decisions_total{limit, outcome, degraded}  claims decided, once for each request
+//	ratelimit_store_duration_seconds                     a histogram of each request's time in the store
 //	ratelimit_degraded                                   1 while a fallback's breaker is open
 //
 // The outcome is allowed, denied, denied_by_other (the claim fit, but another in its call did
-// not), unavailable (a fallback failed closed) or error. No label holds a key, and limits
+// not), shadow_denied, unavailable (a fallback failed closed, or Redis is too busy) or error.
+// No label holds a key, and limits
 // past the first 1,000 names share the label "(other)".
 package promlimit
 
@@ -20,13 +21,11 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/fallback"
-	"github.com/ratelimit/ratelimit/internal/split"
 )
 
 const (
@@ -40,13 +39,14 @@ const (
 	allowed outcome = iota
 	denied
 	deniedByOther
+	shadowDenied
 	unavailable
 	failed
 	outcomes
 )
 
 var (
-	outcomeNames  = [outcomes]string{"allowed", "denied", "denied_by_other", "unavailable", "error"}
+	outcomeNames  = [outcomes]string{"allowed", "denied", "denied_by_other", "shadow_denied", "unavailable", "error"}
 	decisionsDesc = prometheus.NewDesc("ratelimit_decisions_total", "Claims decided, by limit and outcome.", []string{"limit", "outcome", "degraded"}, nil)
 	degradedDesc  = prometheus.NewDesc("ratelimit_degraded", "1 while limits are enforced locally because the shared store is unavailable.", nil, nil)
 )
@@ -54,58 +54,67 @@ var (
 // counts holds one limit's decisions: the shared store's, then the degraded.
 type counts [2][outcomes]atomic.Uint64
 
-// Store is a [ratelimit.Store] that is also a [prometheus.Collector].
+// Store is a [ratelimit.Store] that is also a [ratelimit.Observer] and a [prometheus.Collector].
 type Store struct {
-	store    ratelimit.Store
+	ratelimit.Store
 	duration prometheus.Histogram
 	byName   sync.Map // name to *counts
 	names    atomic.Int64
-	degraded atomic.Bool // the last decision was
 }
 
-// New wraps store. Put it outermost, so that it sees the decisions that callers do.
+// New wraps store. A Limiter over the result, or over any store that wraps it, reports to it.
 func New(store ratelimit.Store) *Store {
-	return &Store{store: store, duration: prometheus.NewHistogram(prometheus.HistogramOpts{
-		Name: "ratelimit_store_duration_seconds", Help: "Time that the store took to answer a call.",
+	return &Store{Store: store, duration: prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: "ratelimit_store_duration_seconds", Help: "Time that the store took to decide a request.",
 		Buckets: []float64{1e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1},
 	})}
 }
 
-// Do implements [ratelimit.Store].
-func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
-	start := time.Now()
-	s.store.Do(ctx, ops)
-	s.duration.Observe(time.Since(start).Seconds())
-	for i := range ops {
-		// A caller who left is not the store's error.
-		if op := &ops[i]; (op.Verb == ratelimit.VerbAllow || op.Verb == ratelimit.VerbCharge) && (op.Err == nil || ctx.Err() == nil) {
-			s.count(op)
+// Unwrap returns the store that is measured.
+func (s *Store) Unwrap() ratelimit.Store { return s.Store }
+
+// Transparent says that s changes no call.
+func (*Store) Transparent() {}
+
+// Observe implements [ratelimit.Observer].
+func (s *Store) Observe(ctx context.Context, t *ratelimit.Ticket, err error) {
+	s.duration.Observe(t.StoreTime.Seconds())
+	if callerLeft := err != nil && ctx.Err() != nil; callerLeft || t.Request.Verb == ratelimit.VerbPeek {
+		return
+	}
+	for i, c := range t.Request.Claims {
+		switch d := &t.Decisions[i]; {
+		case err != nil:
+			s.count(c, failed, false)
+		case d.Allowed && !t.Allowed:
+			s.count(c, deniedByOther, d.Degraded)
+		default:
+			s.count(c, outcomeOf(d, denied), d.Degraded)
 		}
+	}
+	for i, c := range t.Request.Shadow {
+		s.count(c, outcomeOf(&t.Shadow[i], shadowDenied), t.Shadow[i].Degraded)
 	}
 }
 
-func (s *Store) count(op *ratelimit.Op) {
-	passed := split.Passed(op)
-	for i, c := range op.Claims {
-		d, o, side := &op.Decisions[i], allowed, 0
-		switch {
-		case op.Err != nil:
-			o = failed
-		case d.Unavailable:
-			o = unavailable
-		case !d.Allowed:
-			o = denied
-		case !passed:
-			o = deniedByOther
-		}
-		if op.Err == nil && d.Degraded {
-			side = 1
-		}
-		if s.degraded.Load() != (side == 1) {
-			s.degraded.Store(side == 1)
-		}
-		s.countsFor(c.Limit().Name())[side][o].Add(1)
+func outcomeOf(d *ratelimit.Decision, ifDenied outcome) outcome {
+	switch {
+	case d.Limit == nil:
+		return failed
+	case d.Unavailable:
+		return unavailable
+	case !d.Allowed:
+		return ifDenied
 	}
+	return allowed
+}
+
+func (s *Store) count(c ratelimit.Claim, o outcome, degraded bool) {
+	side := 0
+	if degraded {
+		side = 1
+	}
+	s.countsFor(c.Limit().Name())[side][o].Add(1)
 }
 
 func (s *Store) countsFor(name string) *counts {
@@ -123,9 +132,6 @@ func (s *Store) countsFor(name string) *counts {
 	}
 	return found.(*counts)
 }
-
-// Close closes the store that it wraps.
-func (s *Store) Close() error { return s.store.Close() }
 
 // Describe implements [prometheus.Collector].
 func (s *Store) Describe(descs chan<- *prometheus.Desc) {
@@ -147,12 +153,8 @@ func (s *Store) Collect(metrics chan<- prometheus.Metric) {
 			}
 		}
 	}
-	degraded := s.degraded.Load() // all that is known of a fallback behind another wrapper
-	if f, ok := s.store.(interface{ Status() fallback.Status }); ok {
-		degraded = f.Status().Degraded
-	}
 	var value float64
-	if degraded {
+	if f, ok := ratelimit.As[*fallback.Store](s.Store); ok && f.Status().Degraded {
 		value = 1
 	}
 	metrics <- prometheus.MustNewConstMetric(degradedDesc, prometheus.GaugeValue, value)

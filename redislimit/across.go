@@ -92,7 +92,7 @@ func (s *Store) endsInTime(ctx context.Context, done <-chan struct{}) bool {
 func (a across) firstError() error {
 	for i := range a.Ops {
 		if err := a.Ops[i].Err; err != nil {
-			return &fault.AtKey{Key: a.Ops[i].Claims[0].Key(), Err: causeOf(err)}
+			return &fault.At{Claim: a.Ops[i].Claims[0], Err: causeOf(err)}
 		}
 	}
 	return nil

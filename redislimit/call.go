@@ -26,7 +26,7 @@ var spareCalls = sync.Pool{New: func() any { return new(call) }}
 
 func (s *Store) newCall(op *ratelimit.Op) *call {
 	c := spareCalls.Get().(*call)
-	c.op.Verb, c.op.MaxDelay, c.op.Err = op.Verb, op.MaxDelay, nil
+	c.op.Verb, c.op.MaxDelay, c.op.Once, c.op.Err = op.Verb, op.MaxDelay, op.Once, nil
 	c.op.Claims = append(c.op.Claims[:0], op.Claims...)
 	c.op.Decisions = append(c.op.Decisions[:0], op.Decisions...)
 	c.original, c.lane = op, s.laneFor(op.Claims[0].Key())
@@ -65,7 +65,7 @@ func (c *call) leave(cause error) {
 		c.original.Err = notRun(cause)
 		return
 	}
-	unanswered := ratelimit.Op{Verb: c.original.Verb, Claims: slices.Clone(c.original.Claims), Decisions: slices.Clone(c.original.Decisions)}
+	unanswered := ratelimit.Op{Verb: c.original.Verb, Once: c.original.Once, Claims: slices.Clone(c.original.Claims), Decisions: slices.Clone(c.original.Decisions)}
 	c.original.Err = &ratelimit.Pending{Err: cause, Await: func() ratelimit.Op { return c.await(unanswered) }}
 }
 

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
@@ -31,15 +30,8 @@ func TestConformanceThroughSentinel(t *testing.T) {
 	conform(t, redistest.StartSentinel(t).Client(t))
 }
 
-func TestConformanceBehindOneAddress(t *testing.T) {
-	t.Run("sharded server", func(t *testing.T) { conform(t, redistest.Client(t, redistest.StartShardedServer(t).Addr)) })
-	t.Run("cluster on AutoPipeline", func(t *testing.T) {
-		client, err := redistest.StartCluster(t).Client(t).AutoPipeline()
-		require.NoError(t, err)
-		conform(t, client)
-	})
-	t.Run("nutcracker", func(t *testing.T) { conform(t, redistest.StartNutcracker(t, `hash_tag: "{}"`)) })
-	t.Run("nutcracker without hash tags", func(t *testing.T) { conform(t, redistest.StartNutcracker(t)) })
+func TestConformanceOnAShardedServer(t *testing.T) {
+	conform(t, redistest.Client(t, redistest.StartShardedServer(t).Addr))
 }
 
 func TestConformanceOnRing(t *testing.T) {

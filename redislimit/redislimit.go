@@ -21,6 +21,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/split"
 )
 
 const (
@@ -102,6 +103,8 @@ func (s *Store) do(ctx context.Context, ops []ratelimit.Op, mayLook bool) {
 		case settleStateless(op):
 		case s.inOneGroup(layout, op):
 			calls = append(calls, s.newCall(op))
+		case op.Once:
+			split.MarkThenAdjust(ctx, s, op)
 		default:
 			a := s.divide(layout, op, mayLook)
 			for j := range a.Ops {

@@ -17,39 +17,6 @@ import (
 	"github.com/ratelimit/ratelimit/redislimit"
 )
 
-func TestShardsBehindOneAddressKeepToTheLimit(t *testing.T) {
-	for name, connect := range map[string]func(*testing.T) redis.UniversalClient{
-		"sharded server": func(t *testing.T) redis.UniversalClient {
-			return redistest.Client(t, redistest.StartShardedServer(t).Addr)
-		},
-		"cluster on AutoPipeline": func(t *testing.T) redis.UniversalClient {
-			client, err := redistest.StartCluster(t).Client(t).AutoPipeline()
-			require.NoError(t, err)
-			return client
-		},
-		"nutcracker":                   func(t *testing.T) redis.UniversalClient { return redistest.StartNutcracker(t, `hash_tag: "{}"`) },
-		"nutcracker without hash tags": func(t *testing.T) redis.UniversalClient { return redistest.StartNutcracker(t) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			client, roomy := connect(t), newLimit(ratelimit.SlidingLog, 1000, day)
-			for _, callers := range []int{4, 16, 64} {
-				lim, user := newLimiter(t, client, patient), strconv.Itoa(callers)+"-"
-				var allowed atomic.Int64
-				concurrently(callers, func(caller int) {
-					for i := range 960 / callers {
-						key := user + strconv.Itoa((caller*7+i)%12)
-						d, err := lim.Allow(t.Context(), []ratelimit.Claim{roomy.For(key), lasting(10).For(key)}[i/12%2:]...)
-						if assert.NoError(t, err) && d.Allowed {
-							allowed.Add(1)
-						}
-					}
-				})
-				assert.EqualValues(t, 12*10, allowed.Load())
-			}
-		})
-	}
-}
-
 func TestAnExhaustedUserTakesNothingFromAGlobalLimit(t *testing.T) {
 	lim := newLimiter(t, redistest.StartCluster(t).Client(t), patient)
 	for _, retriers := range []int{1, 8, 32} {

@@ -54,6 +54,7 @@ local function adjust(s, ask)
   local verb, add, used = ask.verb, ask.algorithm.add, s.units + min(s.part, 1)
   if verb == 'backfill' then add(s, ask, ask.cost, min(ask.at, now))
   elseif verb == 'restore' then add(s, ask, min(ask.cost, math.max(ask.room - used, 0)), min(ask.at, now))
+  elseif verb == 'raise' and ask.algorithm.raise then ask.algorithm.raise(s, ask, min(ask.at, now))
   elseif verb == 'raise' then add(s, ask, math.max(ask.cost - used, 0), min(ask.at, now))
   elseif verb == 'credit' then credit(s, ask.cost)
   else ask.algorithm.refund(s, ask) end
@@ -64,7 +65,7 @@ local reply, claims, denied = {now, '', ''}, {byte(ARGV[4], 1, -1)}, {}
 local first, admitted, readable = 1, true, true
 for last = 1, #claims, 3 do
   local s, ask = states[claims[last]], asks[claims[last + 1]]
-  local fits = s.units < ask.room or s.units == ask.room and s.part <= ask.room_part
+  local fits = s.units < ask.room or s.units == ask.room and s.part <= ask.room_part or not ask.decides
   admitted, readable = admitted and fits and ask.verb ~= 'deny', readable and not s.bad
   if not ask.more then
     local run = claims[last + 2]
@@ -80,13 +81,13 @@ for last = 1, #claims, 3 do
     for i = first, last, 3 do
       if first < last then s, ask = states[claims[i]], asks[claims[i + 1]] end
       local algorithm, verb, before = ask.algorithm, ask.verb, s.units
-      if verb == 'reset' then
+      if verb == 'reset' and admitted then
         s.units, s.part, s.changed, s.reset = 0, 0, true, true
       elseif readable and verb ~= 'peek' then
         if s.restamped then s.changed = true end
         if s.rate and s.rate ~= ask.count then algorithm.take_rate(s, ask, admitted and ask.cost > 0) end
         local cost = ask.cost * (verb == 'charge' and 1 or passed)
-        if not ask.decides then
+        if admitted and not ask.decides then
           adjust(s, ask)
           s.changed = true
         elseif cost > 0 then

@@ -26,6 +26,7 @@ end
 --   refund(s, ask)            gives back up to ask.cost of the charge made at ask.at.
 --   save(s, ask)              returns the value to store, and the microseconds it counts for.
 --   take_rate(s, ask, admitted)  only where s has a rate, and it is not ask.count.
+--   raise(s, ask, at)         only where usage has parts of a unit.
 --   wait(s, ask, room), trace(s) only where the state is too long to send.
 -- Each makes s with all its usual fields at once, because growing a table is slow.
 local algorithms = {}

@@ -5,20 +5,20 @@ package scripts
 
 import (
 	"embed"
+	"io/fs"
+	"slices"
 	"strings"
 )
 
 //go:embed *.lua
 var files embed.FS
 
-// Source returns the whole script.
+// Source returns the whole script: the prelude, every algorithm, and the batch.
 func Source() string {
+	names, _ := fs.Glob(files, "*_*.lua") // every algorithm's name has two words
 	var source strings.Builder
-	for _, name := range []string{"prelude", "token_bucket", "leaky_bucket", "fixed_window", "sliding_log", "sliding_window", "batch"} {
-		text, err := files.ReadFile(name + ".lua")
-		if err != nil {
-			panic(err) // embedded at build time
-		}
+	for _, name := range slices.Concat([]string{"prelude.lua"}, names, []string{"batch.lua"}) {
+		text, _ := files.ReadFile(name) // embedded at build time
 		source.Write(text)
 	}
 	return source.String()

@@ -61,6 +61,11 @@ algorithms.t = function()
     if units >= MAX_USAGE then s.units, s.part = MAX_USAGE, 0 else s.units = units end
   end
 
+  local function raise(s, ask, at)
+    local units, part = minus(ask.cost, 0, ask.period, drained(now - at, ask.count, ask.period))
+    if units > s.units or units == s.units and part > s.part then s.units, s.part = units, part end
+  end
+
   local function refund(s, ask)
     if now < ask.at then return end
     local mark, part = minus(ask.level, ask.part, ask.period, drained(now - ask.at, math.max(ask.rate, s.rate), ask.period))
@@ -74,6 +79,6 @@ algorithms.t = function()
     return format('%d %d %s %s', s.units, s.part, now_text, s.rate_text), (s.units * ask.period + s.part) / s.rate
   end
 
-  return {advance = advance, add = add, refund = refund, save = save, take_rate = take_rate}
+  return {advance = advance, add = add, raise = raise, refund = refund, save = save, take_rate = take_rate}
 end
 

@@ -177,6 +177,16 @@ var commonCases = []testCase{
 			w.EqualValues(12, w.asOf(0, ratelimit.VerbRaise, c.N(target)).Used)
 		}
 	}},
+	{claim: "a marked refund happens once", run: func(w *world) {
+		c, mark := w.limit("a", 10, time.Minute).For("k"), w.limit("mark", 1, time.Minute).For("k")
+		d := w.allow(c.N(9))
+		for _, first := range []bool{true, false} {
+			ops := []ratelimit.Op{{Verb: ratelimit.VerbRefund, Once: true, Claims: []ratelimit.Claim{mark, c.N(2)}, Decisions: []ratelimit.Decision{{}, d}}}
+			w.NoError(w.lim.Do(w.Context(), ops))
+			w.Equal(first, ops[0].Decisions[0].Allowed)
+			w.EqualValues(7, ops[0].Decisions[1].Used)
+		}
+	}},
 	{claim: "two decisions tell what was charged between them", leakyToo: true, run: func(w *world) {
 		c := w.limit("a", 100, time.Minute).For("k")
 		read := func(at time.Duration, cost int64) algo.Reading {

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/admin"
 	"github.com/ratelimit/ratelimit/fallback"
-	"github.com/ratelimit/ratelimit/internal/daemon/admin"
 )
 
 type serveCmd struct {

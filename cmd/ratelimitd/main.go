@@ -11,9 +11,9 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/ratelimit/ratelimit/internal/daemon/config"
-	"github.com/ratelimit/ratelimit/internal/daemon/envoy"
-	"github.com/ratelimit/ratelimit/internal/daemon/policy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/config"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/envoy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
 )
 
 func main() {

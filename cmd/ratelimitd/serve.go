@@ -18,11 +18,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/daemon/admin"
-	"github.com/ratelimit/ratelimit/internal/daemon/api"
-	"github.com/ratelimit/ratelimit/internal/daemon/config"
-	"github.com/ratelimit/ratelimit/internal/daemon/envoy"
-	"github.com/ratelimit/ratelimit/internal/daemon/policy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/admin"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/api"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/config"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/envoy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
+	"github.com/ratelimit/ratelimit/internal/rarely"
 	"github.com/ratelimit/ratelimit/local"
 	"github.com/ratelimit/ratelimit/promlimit"
 )
@@ -76,9 +77,8 @@ func (c *serveCmd) Run() (err error) {
 		}
 	}
 	defer store.Close()
-	parts.Metrics = promlimit.New(store)
-	parts.Denials = admin.NewDenials(parts.Metrics)
-	parts.Limiter = ratelimit.New(parts.Denials)
+	parts.Metrics, parts.Figures = promlimit.New(store), admin.NewFigures()
+	parts.Limiter = ratelimit.New(parts.Metrics, parts.Figures, failureLog{rarely.New(s.log, time.Minute)})
 
 	if err = c.start(s, parts); err != nil {
 		stop()

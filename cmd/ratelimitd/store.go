@@ -9,7 +9,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/fallback"
+	"github.com/ratelimit/ratelimit/internal/rarely"
 	"github.com/ratelimit/ratelimit/redislimit"
 )
 
@@ -52,6 +54,18 @@ func newRedisClient(url string) (redis.UniversalClient, error) {
 		}
 	}
 	return nil, errRedisURL
+}
+
+// failureLog says why requests are being refused, which a proxy's 503 does not.
+type failureLog struct{ *rarely.Logger }
+
+func (l failureLog) Observe(ctx context.Context, t *ratelimit.Ticket, err error) {
+	if err == nil && t.Unavailable {
+		err = t.Err()
+	}
+	if err != nil && ctx.Err() == nil {
+		l.StoreFailed(err)
+	}
 }
 
 // redisLogger demotes go-redis's line for each failed dial. The fallback reports an outage once.

@@ -44,8 +44,11 @@ func (a *Ask) Prepare(op *ratelimit.Op, i int) {
 	if op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 {
 		maxDelay = op.MaxDelay
 	}
-	a.Set(op.Verb, op.Claims[i], maxDelay)
-	if !op.Verb.Revisits() {
+	verb := op.Verb
+	if op.Once && i == 0 {
+		verb = ratelimit.VerbAllow
+	}
+	if a.Set(verb, op.Claims[i], maxDelay); !verb.Revisits() {
 		return
 	}
 	earlier := &op.Decisions[i]
@@ -92,7 +95,7 @@ func (a *Ask) Read(stored *State, now int64) {
 }
 
 // Fits reports whether the claim passes.
-func (a *Ask) Fits() bool { return a.State.atMost(a.Room) }
+func (a *Ask) Fits() bool { return a.FitsAt(a.State.Level) }
 
 // Settle applies the ask to its State, and describes the result in d. admitted says whether
 // all of the operation's claims fit. It reports whether the State must be written.
@@ -120,6 +123,9 @@ func (a *Ask) Settle(admitted bool, now int64, d *ratelimit.Decision) (changed b
 // apply does the verb's work, and reports whether it had any.
 func (a *Ask) apply(admitted bool, now int64) bool {
 	l, kind, s := a.Limit, Of(a.Limit), &a.State
+	if !admitted && !a.Verb.Decides() {
+		return false
+	}
 	switch a.Verb {
 	case ratelimit.VerbAllow, ratelimit.VerbCharge:
 		cost := a.charge(s.Level, admitted)
@@ -127,8 +133,10 @@ func (a *Ask) apply(admitted bool, now int64) bool {
 			kind.add(s, l, cost, now, now)
 		}
 		return cost > 0
-	case ratelimit.VerbBackfill, ratelimit.VerbRestore, ratelimit.VerbRaise:
+	case ratelimit.VerbBackfill, ratelimit.VerbRestore:
 		kind.add(s, l, a.charge(s.Level, admitted), min(a.Earlier.At, now), now)
+	case ratelimit.VerbRaise:
+		kind.raise(s, l, a.Cost, min(a.Earlier.At, now), now)
 	case ratelimit.VerbRefund, ratelimit.VerbCancel:
 		kind.refund(s, l, a.Cost, a.Earlier, now)
 	case ratelimit.VerbCredit: // a log counts its newest entries, up to the usage, so its oldest go first
@@ -142,13 +150,11 @@ func (a *Ask) apply(admitted bool, now int64) bool {
 // charge returns the units that the ask adds to some usage.
 func (t *Terms) charge(usage Level, admitted bool) int64 {
 	switch {
-	case t.Stateless():
-	case t.Verb == ratelimit.VerbAllow && admitted, t.Verb == ratelimit.VerbCharge, t.Verb == ratelimit.VerbBackfill:
+	case t.Stateless(), !admitted && t.Verb != ratelimit.VerbCharge:
+	case t.Verb == ratelimit.VerbAllow, t.Verb == ratelimit.VerbCharge, t.Verb == ratelimit.VerbBackfill:
 		return t.Cost
 	case t.Verb == ratelimit.VerbRestore:
 		return min(t.Cost, usage.Remaining(t.Limit))
-	case t.Verb == ratelimit.VerbRaise:
-		return max(t.Cost-usage.Ceil(), 0)
 	}
 	return 0
 }
@@ -168,13 +174,13 @@ type Outcome struct {
 	Trace               int64
 }
 
-// FitsAt reports whether the claim passes at some usage.
-func (t *Terms) FitsAt(usage Level) bool { return usage.atMost(t.Room) }
+// FitsAt reports whether the claim passes at some usage. One that only adjusts always does.
+func (t *Terms) FitsAt(usage Level) bool { return usage.atMost(t.Room) || !t.Verb.Decides() }
 
 // Explain writes an outcome as a decision.
 func (a *Ask) Explain(o *Outcome, admitted bool, now int64, d *ratelimit.Decision) {
 	*d = ratelimit.Decision{}
-	d.Allowed = a.FitsAt(o.Before) || !a.Verb.Decides()
+	d.Allowed = a.FitsAt(o.Before)
 	d.Limit, d.Used, d.Remaining = a.Limit, o.After.Ceil(), o.After.Remaining(a.Limit)
 	d.ResetAfter, d.Delay = duration(o.Reset), duration(o.Delay)
 	if d.Receipt.Key = a.key; !a.Stateless() {
@@ -185,6 +191,8 @@ func (a *Ask) Explain(o *Outcome, admitted bool, now int64, d *ratelimit.Decisio
 	}
 	if cost := a.charge(o.Before, admitted); cost > 0 {
 		d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = cost, o.After.Units, o.After.Part
+	} else if a.Verb == ratelimit.VerbRaise {
+		d.Receipt.Level, d.Receipt.Part = o.Before.Units, o.Before.Part
 	}
 }
 

@@ -45,6 +45,8 @@ type rules interface {
 	turn(l *ratelimit.Limit, cost int64) Level
 	// add charges cost as of the time at, which is not after now.
 	add(s *State, l *ratelimit.Limit, cost, at, now int64)
+	// raise brings the usage up to what a charge of cost at that time would leave by itself.
+	raise(s *State, l *ratelimit.Limit, cost, at, now int64)
 	// refund gives back up to cost of an earlier charge.
 	refund(s *State, l *ratelimit.Limit, cost int64, earlier Earlier, now int64)
 	// until returns the microseconds until the usage, which is above room, falls to it.

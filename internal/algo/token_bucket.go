@@ -55,6 +55,12 @@ func (*tokenBucket) add(s *State, l *ratelimit.Limit, cost, at, now int64) {
 	s.Level = s.plus(left, period(l))
 }
 
+func (*tokenBucket) raise(s *State, l *ratelimit.Limit, cost, at, now int64) {
+	if left := (Level{Units: cost}).minus(drained(now-at, l.Count(), period(l)), period(l)); s.atMost(left) {
+		s.Level = left
+	}
+}
+
 // refund gives back what has not drained. The oldest charges drain first, so
 // this one lasts as long as the level that it left behind, its mark.
 func (*tokenBucket) refund(s *State, l *ratelimit.Limit, cost int64, earlier Earlier, now int64) {

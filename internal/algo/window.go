@@ -10,6 +10,10 @@ func (window) room(l *ratelimit.Limit, cost, _ int64) Level { return Level{Units
 
 func (window) turn(*ratelimit.Limit, int64) Level { return maxLevel }
 
+func (window) raise(s *State, l *ratelimit.Limit, cost, at, now int64) {
+	Of(l).add(s, l, max(cost-s.Units, 0), at, now)
+}
+
 // Left takes all the usage to be as new as its newest charge.
 func (window) Left(_ *ratelimit.Limit, r Reading, now int64) float64 {
 	if now >= r.Until {

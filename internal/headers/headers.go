@@ -2,8 +2,10 @@
 package headers
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -16,10 +18,15 @@ const (
 	Unavailable = "The rate limiter is unavailable, please retry later"
 )
 
-// names are in net/http's spelling, so that they can go straight into the map.
-var names = [...]string{"Ratelimit-Policy", "Ratelimit", "X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Retry-After"}
-
-const remainingName = "X-Ratelimit-Remaining"
+// These are in net/http's spelling, so that they can go straight into the map.
+const (
+	policyName     = "Ratelimit-Policy"
+	stateName      = "Ratelimit"
+	limitName      = "X-Ratelimit-Limit"
+	remainingName  = "X-Ratelimit-Remaining"
+	resetName      = "X-Ratelimit-Reset"
+	retryAfterName = "Retry-After"
+)
 
 // Seconds rounds d up, so that a client that waits that long is not early.
 func Seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
@@ -28,38 +35,40 @@ func Seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.
 // RateLimit and RateLimit-Policy follow draft-ietf-httpapi-ratelimit-headers-10.
 func Set(h http.Header, d *ratelimit.Decision) {
 	l := d.Limit
-	if l == nil || d.Unavailable {
+	if l == nil || d.Unavailable || d.Allowed && leavesAtMost(h, d.Remaining) {
 		return
 	}
-	if earlier := h[remainingName]; d.Allowed && len(earlier) == 1 {
-		if remaining, err := strconv.ParseInt(earlier[0], 10, 64); err == nil && remaining <= d.Remaining {
-			return
-		}
-	}
-	reset, fields := Seconds(d.ResetAfter), len(names)-1
-	if d.RetryAfter > 0 {
-		reset, fields = Seconds(d.RetryAfter), len(names)
-	}
-
-	// All the values are cut from one string, which takes one allocation.
-	b := appendString(make([]byte, 0, 160), l.Name())
-	name := len(b)
-	b = strconv.AppendInt(append(b, ";q="...), l.Count(), 10)
-	count := len(b)
+	name := string(appendString(make([]byte, 0, 32), l.Name()))
+	count, remaining := strconv.FormatInt(l.Count(), 10), strconv.FormatInt(d.Remaining, 10)
+	reset := strconv.FormatInt(Seconds(cmp.Or(d.RetryAfter, d.ResetAfter)), 10)
+	window := ""
 	if l.Period()%time.Second == 0 { // w cannot say anything else
-		b = strconv.AppendInt(append(b, ";w="...), Seconds(l.Period()), 10)
+		window = ";w=" + strconv.FormatInt(Seconds(l.Period()), 10)
 	}
-	policy := len(b)
-	b = append(append(b, b[:name]...), ";r="...)
-	r := len(b)
-	b = append(strconv.AppendInt(b, d.Remaining, 10), ";t="...)
-	t := len(b)
-	text := string(strconv.AppendInt(b, reset, 10))
 
-	values := &[len(names)]string{text[:policy], text[policy:], text[name+len(";q=") : count], text[r : t-len(";t=")], text[t:], text[t:]}
-	for i := range fields {
-		h[names[i]] = values[i : i+1 : i+1]
+	values := make([]string, 0, 6) // one allocation for all the fields
+	set := func(name, value string) {
+		values = append(values, value)
+		h[name] = slices.Clip(values[len(values)-1:])
 	}
+	set(policyName, name+";q="+count+window)
+	set(stateName, name+";r="+remaining+";t="+reset)
+	set(limitName, count)
+	set(remainingName, remaining)
+	set(resetName, reset)
+	if d.RetryAfter > 0 {
+		set(retryAfterName, reset)
+	}
+}
+
+// leavesAtMost reports whether h describes a limit with no more than some units remaining.
+func leavesAtMost(h http.Header, units int64) bool {
+	values := h[remainingName]
+	if len(values) != 1 {
+		return false
+	}
+	remaining, err := strconv.ParseInt(values[0], 10, 64)
+	return err == nil && remaining <= units
 }
 
 // appendString appends a Structured Field string. That holds only printable ASCII,

@@ -1,9 +1,7 @@
 package redistest
 
 import (
-	"context"
 	"net"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -112,38 +110,6 @@ func (s *Sentinel) Client(t TB) *redis.Client {
 	client := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: SentinelName, SentinelAddrs: []string{s.Watcher.Addr}})
 	t.Cleanup(func() { _ = client.Close() })
 	return client
-}
-
-// StartNutcracker starts twemproxy in front of two servers, with extra lines for its pool, and returns a client of it.
-func StartNutcracker(t TB, config ...string) *redis.Client {
-	t.Helper()
-	program, addr := Program(t, "nutcracker"), FreeAddr(t)
-	_, statsPort, _ := net.SplitHostPort(FreeAddr(t))
-	lines := append(slices.Clip(config), "listen: "+addr, "redis: true", "hash: murmur", "servers:", " - "+Start(t).Addr+":1", " - "+Start(t).Addr+":1")
-	file := WriteFile(t, t.TempDir(), "nutcracker.yml", "pool:\n  "+strings.Join(lines, "\n  ")+"\n")
-	StartProcess(t, addr, nil, program, "-c", file, "-a", "127.0.0.1", "-s", statsPort)
-	client := redis.NewClient(&redis.Options{Addr: addr, DisableIdentity: true})
-	client.AddHook(noHello{})
-	t.Cleanup(func() { _ = client.Close() })
-	return client
-}
-
-// noHello keeps go-redis from sending HELLO, at which twemproxy hangs up.
-type noHello struct{}
-
-func (noHello) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (noHello) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (noHello) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "hello" {
-			return redis.Nil // any reply that is an error makes go-redis go on without it
-		}
-		return next(ctx, cmd)
-	}
 }
 
 // await repeats a command until its reply contains want.

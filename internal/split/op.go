@@ -9,8 +9,11 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// insistEvery separates attempts on a store that fails at once.
-const insistEvery = 50 * time.Millisecond
+const (
+	// insistEvery separates attempts on a store that fails at once.
+	insistEvery = 50 * time.Millisecond
+	insistFor   = time.Second
+)
 
 // Passed reports whether op, which has run, allowed every claim.
 func Passed(op *ratelimit.Op) bool {
@@ -65,9 +68,28 @@ func Insist(store ratelimit.Store, ops []ratelimit.Op, patience time.Duration) {
 	}
 }
 
-// ShardFunc returns store's Shard method, or, if it has none, a function that puts every key in one shard.
+// MarkThenAdjust runs an operation with Once in two steps, where it cannot be done in one.
+// If the second certainly did not run, the mark is taken back, so that a retry can finish it.
+func MarkThenAdjust(ctx context.Context, store ratelimit.Store, op *ratelimit.Op) {
+	mark := []ratelimit.Op{{Claims: op.Claims[:1], Decisions: op.Decisions[:1]}}
+	store.Do(ctx, mark)
+	Await(&mark[0])
+	adjust := []ratelimit.Op{{Verb: op.Verb, Claims: op.Claims[1:], Decisions: op.Decisions[1:]}}
+	if op.Err = mark[0].Err; op.Err != nil {
+		return
+	} else if !Passed(&mark[0]) {
+		adjust[0].Verb, adjust[0].Claims = ratelimit.VerbRefund, []ratelimit.Claim{op.Claims[1].N(0)} // for its figures
+	}
+	Insist(store, adjust, insistFor)
+	if op.Err = adjust[0].Err; errors.Is(op.Err, ratelimit.ErrNotRun) && Passed(&mark[0]) {
+		mark[0].Verb = ratelimit.VerbRefund
+		Insist(store, mark, insistFor)
+	}
+}
+
+// ShardFunc returns the Shard method of one of store's layers, or else a function that puts every key in one shard.
 func ShardFunc(store ratelimit.Store) func(key string) string {
-	if sharded, ok := store.(interface{ Shard(key string) string }); ok {
+	if sharded, ok := ratelimit.As[interface{ Shard(key string) string }](store); ok {
 		return sharded.Shard
 	}
 	return func(string) string { return "" }

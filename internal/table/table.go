@@ -23,12 +23,12 @@ const (
 
 // Key names one state.
 type Key struct {
-	ID   ratelimit.ID
+	ID   uint64
 	Text string
 }
 
 // KeyOf returns the key of the state that c claims.
-func KeyOf(c ratelimit.Claim) Key { return Key{ID: c.Limit().ID(), Text: c.Key()} }
+func KeyOf(c ratelimit.Claim) Key { return Key{ID: c.Limit().Identity(), Text: c.Key()} }
 
 // Table maps keys to values. Lock a key's [Shard] to use it.
 type Table[V any] struct {
@@ -53,7 +53,9 @@ func New[V any](maxKeys int) *Table[V] {
 }
 
 // Hash returns the hash that the other methods take beside k.
-func (t *Table[V]) Hash(k Key) uint64 { return maphash.String(t.seed, k.Text) ^ k.ID.Hash() }
+func (t *Table[V]) Hash(k Key) uint64 {
+	return maphash.String(t.seed, k.Text) ^ k.ID
+}
 
 // Shard returns the shard that holds a hash.
 func (t *Table[V]) Shard(hash uint64) *Shard[V] { return &t.shards[t.shardIndex(hash)] }
@@ -107,5 +109,9 @@ func (t *Table[V]) Lock(k Key, insert bool, now int64) (*Shard[V], int) {
 
 // Keep returns c without its hold on the memory that its key was cut from.
 func Keep(c ratelimit.Claim) ratelimit.Claim {
-	return c.Limit().ForStored(strings.Clone(c.Key())).N(c.Cost())
+	kept := c.Limit().For(strings.Clone(c.Key())).N(c.Cost())
+	if kept != c { // a key that was shortened, and so is a copy already
+		return c
+	}
+	return kept
 }

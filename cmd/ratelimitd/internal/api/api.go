@@ -1,0 +1,60 @@
+// Package api serves the decision API and forward auth. openapi.yaml describes them.
+package api
+
+import (
+	_ "embed"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/web"
+	"github.com/ratelimit/ratelimit/internal/clientip"
+	"github.com/ratelimit/ratelimit/internal/rarely"
+)
+
+//go:embed openapi.yaml
+var openAPI string
+
+// Options is what the API serves from.
+type Options struct {
+	Limiter *ratelimit.Limiter
+	Policy  func() *policy.Policy
+	Ready   func() bool
+	// Token, if set, guards the JSON API. Forward auth is guarded by TrustedProxies
+	// instead, since its Authorization header is the client's.
+	Token          string
+	TrustedProxies []netip.Prefix
+	Log            *slog.Logger
+}
+
+type server struct {
+	Options
+	proxies  *clientip.Resolver
+	warnings *rarely.Logger
+}
+
+// New returns the API's routes.
+func New(opts Options) *http.ServeMux {
+	s := &server{Options: opts, proxies: clientip.NewResolver(opts.TrustedProxies), warnings: rarely.New(opts.Log, time.Hour)}
+	mux := http.NewServeMux()
+	for path, handler := range map[string]web.Handler{
+		"/v1/allow":  s.decide(ratelimit.VerbAllow),
+		"/v1/peek":   s.decide(ratelimit.VerbPeek),
+		"/v1/charge": s.decide(ratelimit.VerbCharge),
+		"/v1/refund": s.refund,
+	} {
+		mux.Handle("POST "+path, web.Guard(opts.Token, handler))
+	}
+	mux.Handle("/v1/auth", s.auth(http.StatusTooManyRequests, http.StatusForbidden))
+	// nginx turns every denial but 401 and 403 into an error.
+	mux.Handle("/v1/auth/nginx", s.auth(http.StatusForbidden, http.StatusMisdirectedRequest))
+	for path, body := range map[string]string{"/healthz": "ok\n", "/openapi.yaml": openAPI} {
+		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) })
+	}
+	mux.Handle("GET /readyz", web.Readiness(opts.Ready, "ok\n"))
+	return mux
+}

@@ -1,0 +1,173 @@
+openapi: 3.0.3
+info:
+  title: ratelimitd
+  version: "1"
+  description: A request is a map of attributes. Every limit that matches applies, all or nothing.
+security: [{}, {token: []}]
+paths:
+  /v1/allow:
+    post:
+      operationId: allow
+      summary: Charge the request if it fits
+      requestBody: {$ref: "#/components/requestBodies/Request"}
+      responses: &decisions
+        "200": {$ref: "#/components/responses/Decision"}
+        "429": {$ref: "#/components/responses/Decision"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "403": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /v1/peek:
+    post:
+      operationId: peek
+      summary: Say whether allow would pass, and charge nothing
+      requestBody: {$ref: "#/components/requestBodies/Request"}
+      responses: *decisions
+  /v1/charge:
+    post:
+      operationId: charge
+      summary: Record usage even past the limit. A 429 was recorded too, so do not retry it
+      requestBody: {$ref: "#/components/requestBodies/Request"}
+      responses: *decisions
+  /v1/refund:
+    post:
+      operationId: refund
+      summary: Give back what a receipt charged and still counts, once
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [receipt]
+              properties:
+                receipt: {type: string}
+                cost: {type: integer, format: int64, minimum: 0, description: How much to give back. The default is all of it.}
+      responses:
+        "200": {$ref: "#/components/responses/Decision"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "403": {$ref: "#/components/responses/Problem"}
+        "409": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /v1/auth:
+    parameters: &forwarded
+      - {name: X-Forwarded-For, in: header, schema: {type: string}}
+      - {name: X-Forwarded-Method, in: header, schema: {type: string}}
+      - {name: X-Forwarded-Host, in: header, schema: {type: string}}
+      - {name: X-Forwarded-Uri, in: header, schema: {type: string}}
+    get:
+      operationId: auth
+      summary: Forward auth for Caddy and Traefik, with any method. A 403 means that the peer is not a trusted proxy
+      security: []
+      responses:
+        "200": {description: Let the request through.}
+        "429": {$ref: "#/components/responses/Problem"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "403": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /v1/auth/nginx:
+    parameters: *forwarded
+    get:
+      operationId: authNginx
+      summary: Forward auth in which a denial is 403, and an untrusted peer 421
+      security: []
+      responses:
+        "200": {description: Let the request through.}
+        "403": {$ref: "#/components/responses/Problem"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "421": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /healthz:
+    get:
+      operationId: health
+      security: []
+      responses:
+        "200": {description: The process is up.}
+  /readyz:
+    get:
+      operationId: ready
+      security: []
+      responses:
+        "200": {description: "The replica decides, through Redis or on its fallback."}
+        "503": {description: "The replica has never reached Redis, and was given no --instances."}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+  requestBodies:
+    Request:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              attributes:
+                type: object
+                maxProperties: 64
+                additionalProperties: {type: string, maxLength: 8192}
+              cost: {type: integer, format: int64, minimum: 0, default: 1}
+              max_wait:
+                type: string
+                example: 250ms
+                description: For allow only. Books a place in a bucket up to this far ahead; the caller then waits for delay_ms.
+  responses:
+    Problem:
+      description: Why the request was refused.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [code, message]
+            properties:
+              code: {type: integer}
+              message: {type: string}
+    Decision:
+      description: The strictest limit's figures, and each limit's. Times are rounded up.
+      headers:
+        Retry-After: {schema: {type: integer}}
+        RateLimit: {schema: {type: string}}
+        RateLimit-Policy: {schema: {type: string}}
+        X-RateLimit-Limit: {schema: {type: integer, format: int64}}
+        X-RateLimit-Remaining: {schema: {type: integer, format: int64}}
+        X-RateLimit-Reset: {schema: {type: integer, format: int64}, description: Seconds from now.}
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [allowed, remaining, retry_after_ms, reset_after_ms, delay_ms, degraded, limits]
+            properties:
+              code: {type: integer, description: Only in a 429.}
+              message: {type: string, description: Only in a 429.}
+              allowed: {type: boolean}
+              never: {type: boolean, description: "Denied, and waiting cannot help."}
+              remaining: {type: integer, format: int64, nullable: true, description: Null if no limit is enforced.}
+              retry_after_ms: {type: integer, format: int64}
+              reset_after_ms: {type: integer, format: int64}
+              delay_ms: {type: integer, format: int64}
+              degraded: {type: boolean, description: The fallback answered.}
+              receipt: {type: string, description: "For refund, if anything was charged. Keep it from end users."}
+              limits:
+                type: array
+                items:
+                  type: object
+                  additionalProperties: false
+                  required: [name, allowed, count, period_ms, used, remaining, retry_after_ms, reset_after_ms]
+                  properties:
+                    name: {type: string}
+                    allowed: {type: boolean}
+                    shadow: {type: boolean}
+                    count: {type: integer, format: int64}
+                    period_ms: {type: integer, format: int64}
+                    used: {type: integer, format: int64, description: Charges can take it past the count.}
+                    remaining: {type: integer, format: int64}
+                    retry_after_ms: {type: integer, format: int64}
+                    reset_after_ms: {type: integer, format: int64}

@@ -1,0 +1,88 @@
+// Package envoy serves Envoy's rate limit protocol from the files that envoyproxy/ratelimit reads.
+// It only matches descriptors and words the answers; the Limiter does the counting.
+package envoy
+
+import (
+	"strings"
+
+	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/wildcard"
+)
+
+// Config is a parsed set of files. It is immutable.
+type Config struct {
+	// Rules holds every rule that counts, in file order.
+	Rules   []*Rule
+	domains map[string]*domain
+}
+
+type domain struct {
+	root            node
+	name            string // starts the names of its limits
+	atomic, headers bool
+}
+
+// node is a place in a domain's tree of descriptors.
+type node struct {
+	rule     *Rule // nil exempts
+	children map[entry]*node
+	starred  map[string][]*node // by key, in file order
+
+	pattern wildcard.Pattern
+	pooled  string // the pattern, if all its values share a counter
+}
+
+type entry struct{ key, value string }
+
+// Rule is a descriptor's rate_limit.
+type Rule struct {
+	Limit  *ratelimit.Limit // nil if unlimited
+	Shadow bool
+
+	quota    bool
+	name     string
+	replaces []string
+	metadata map[string]any
+	wire     *rlsv3.RateLimitResponse_RateLimit
+}
+
+// child picks the exact value, else the first wildcard, else the bare key.
+func (n *node) child(e *commonv3.RateLimitDescriptor_Entry) *node {
+	if exact := n.children[entry{e.GetKey(), e.GetValue()}]; exact != nil && e.GetValue() != "" {
+		return exact
+	}
+	for _, c := range n.starred[e.GetKey()] {
+		if c.pattern.Match(e.GetValue()) {
+			return c
+		}
+	}
+	return n.children[entry{key: e.GetKey()}]
+}
+
+// match returns the rule at the end of a descriptor's path, if any, and the descriptor's
+// key, such as "plan=free|user=alice". An override counts each value alone.
+func (d *domain) match(descriptor *commonv3.RateLimitDescriptor) (*Rule, string) {
+	n, key := &d.root, make([]byte, 0, 128)
+	for i, e := range descriptor.GetEntries() {
+		value := e.GetValue()
+		if n != nil {
+			n = n.child(e)
+		}
+		if n != nil && n.pooled != "" && descriptor.GetLimit() == nil {
+			value = n.pooled
+		}
+		if i > 0 {
+			key = append(key, '|')
+		}
+		key = append(append(key, strings.ReplaceAll(policy.Escape(e.GetKey()), "=", `\=`)...), '=')
+		key = append(key, policy.Escape(value)...)
+	}
+	if n == nil {
+		return nil, string(key)
+	}
+	return n.rule, string(key)
+}

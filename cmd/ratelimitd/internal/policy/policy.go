@@ -1,0 +1,112 @@
+// Package policy turns a request's attributes into claims, by the rules in a policy file.
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// Policy is a parsed policy file. It is immutable.
+type Policy struct {
+	Rules []*Rule
+	// Reads holds the attributes that any rule looks at.
+	Reads []string
+
+	index *index
+}
+
+// Rule is one entry of limits.
+type Rule struct {
+	Limit  *ratelimit.Limit
+	Key    []string
+	Shadow bool
+
+	overrides []*ratelimit.Limit // nil for unlimited
+	index     *index
+}
+
+// Request has a claim for each limit that applies to some attributes, under any reading of their path.
+func (p *Policy) Request(a Attributes, cost int64) (request ratelimit.Request) {
+	unresolved, applied := a.reading(unresolvedPath), make([]int, 0, 8)
+	for n, reading := range [...]Attributes{a, unresolved, a.reading(foldedPath)} {
+		if n > 0 && reading == nil {
+			continue
+		}
+		earlier := len(applied)
+		for _, i := range p.index.matches(make([]int, 0, 8), reading, false) {
+			if slices.Contains(applied[:earlier], i) {
+				continue
+			}
+			r := p.Rules[i]
+			limit := r.LimitFor(reading)
+			if applied = append(applied, i); unresolved != nil { // .. must not be a way into an override, or out of one
+				limit = slower(limit, r.LimitFor(unresolved))
+			}
+			if limit == nil {
+				continue
+			}
+			if claim := limit.For(r.KeyOf(reading)).N(cost); r.Shadow {
+				request.Shadow = append(request.Shadow, claim)
+			} else {
+				request.Claims = append(request.Claims, claim)
+			}
+		}
+	}
+	return request
+}
+
+// slower returns the limit with the lower rate. nil is unlimited.
+func slower(a, b *ratelimit.Limit) *ratelimit.Limit {
+	rate := func(l *ratelimit.Limit) float64 { return float64(l.Count()) / l.Period().Seconds() }
+	if a == nil || b != nil && rate(b) < rate(a) {
+		return b
+	}
+	return a
+}
+
+// Rule returns the rule of a name, or nil.
+func (p *Policy) Rule(name string) *Rule {
+	if i := slices.IndexFunc(p.Rules, func(r *Rule) bool { return r.Limit.Name() == name }); i >= 0 {
+		return p.Rules[i]
+	}
+	return nil
+}
+
+// LimitFor returns the limit of the first override that matches, or else the rule's own. nil means unlimited.
+func (r *Rule) LimitFor(a Attributes) *ratelimit.Limit {
+	if found := r.index.matches(make([]int, 0, 8), a, true); len(found) > 0 {
+		return r.overrides[found[0]]
+	}
+	return r.Limit
+}
+
+// Variants returns a limit for each distinct state that the rule may keep for a key.
+func (r *Rule) Variants() []*ratelimit.Limit {
+	variants, seen := []*ratelimit.Limit{r.Limit}, map[uint64]bool{r.Limit.Identity(): true}
+	for _, l := range r.overrides {
+		if l != nil && !seen[l.Identity()] {
+			variants, seen[l.Identity()] = append(variants, l), true
+		}
+	}
+	return variants
+}
+
+// Escape keeps the parts of a key apart once they are joined with "|".
+var Escape = strings.NewReplacer(`\`, `\\`, `|`, `\|`).Replace
+
+// KeyOf returns a request's key. All requests that lack a key attribute have the key "".
+func (r *Rule) KeyOf(a Attributes) string {
+	if len(r.Key) == 1 {
+		return a.key(r.Key[0])
+	}
+	parts := make([]string, 0, 4)
+	for _, name := range r.Key {
+		if _, ok := a[name]; !ok {
+			return ""
+		}
+		parts = append(parts, Escape(a.key(name)))
+	}
+	return strings.Join(parts, "|")
+}
