@@ -155,9 +155,14 @@ func (s *Store) reconcileLater(op *ratelimit.Op, pending *ratelimit.Pending) {
 			return
 		}
 		for i, c := range here.Claims {
-			s.shards.of(c).answered(false)
+			sh := s.shards.of(c)
+			sh.answered(false)
 			if seen := (sighting{verb: here.Verb, claim: c, decision: &there.Decisions[i]}); s.observe(seen) {
 				s.investigate(s.running, seen, true)
+			}
+			// On a slow link the payer is always mid-payment, and until this goes, others are denied the units.
+			if sh.state.Load() == up && !isBlock(c) {
+				s.send(s.running, sh, s.collect(nil, c))
 			}
 		}
 	})
