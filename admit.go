@@ -21,6 +21,8 @@ type Request struct {
 	MaxWait time.Duration
 	// MaxQueue lets it wait longer than that in leaky buckets.
 	MaxQueue time.Duration
+	// WaitForRoom lets it wait for a place in a leaky bucket that is full, as a client should. A server should deny.
+	WaitForRoom bool
 	// Verb is VerbAllow, the default; or VerbPeek or VerbCharge, which never wait.
 	Verb Verb
 
@@ -160,20 +162,23 @@ func (l *Limiter) pauseFor(ctx context.Context, t *Ticket, left patience) (pause
 		if d.Allowed {
 			continue
 		}
-		// A bucket that could have been booked has allowed for the wait already. A fallback's
-		// share may be too small for a cost that the shared store will take.
+		// A bucket that could have been booked has allowed for the wait already. But a full queue
+		// empties, and a fallback's share may be too small for a cost that the shared store will take.
 		booked := t.leads(lead, c) || namesOneBucket(t.Request.Claims)
-		awaitsStore := d.Degraded && !c.limit.Algorithm().IsQueue()
-		if d.Never || d.Unavailable || booked && !awaitsStore || d.RetryAfter > left.with(c) {
+		mayClear := d.Degraded
+		if c.limit.Algorithm().IsQueue() {
+			mayClear = t.Request.WaitForRoom && (d.Used+c.cost > c.limit.capacity || d.Degraded)
+		}
+		if d.Never || d.Unavailable || booked && !mayClear || d.RetryAfter > left.with(c) {
 			return 0, false
 		}
-		if pause = max(pause, d.RetryAfter); c.limit.Algorithm().IsQueue() {
+		if pause = max(pause, d.RetryAfter); c.limit.Algorithm().IsQueue() && !booked {
 			gate = i
 		}
 	}
 	if gate != noLead {
 		turn, hasRoom := l.waitAtGate(ctx, t, t.Request.Claims[gate], left.inQueues-pause)
-		return max(pause, turn), hasRoom
+		return max(pause, turn), hasRoom || t.err == nil && t.Request.WaitForRoom
 	}
 	return pause, pause > 0
 }

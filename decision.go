@@ -26,6 +26,8 @@ type Decision struct {
 	// RetryAfter is the time until the same call passes, given no other traffic.
 	// It is 0 when the call was allowed or can never be.
 	RetryAfter time.Duration
+	// MoreAfter is the time until Remaining rises, or 0 if there is no usage.
+	MoreAfter time.Duration
 	// ResetAfter is the time until the usage is 0.
 	ResetAfter time.Duration
 	// Delay is how far ahead a place was booked, or how long Wait slept.

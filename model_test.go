@@ -252,6 +252,10 @@ func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelRecei
 		}
 		d.Used = -floor(new(big.Rat).Neg(s.usage(c, now)))
 		d.Remaining = floor(less(rat(c.capacity()), s.usage(c, now)))
+		d.MoreAfter = soonest(func(wait int64) bool {
+			usage := s.usage(c, now+wait)
+			return usage.Sign() == 0 || floor(less(rat(c.capacity()), usage)) > d.Remaining
+		})
 		d.ResetAfter = soonest(func(wait int64) bool { return s.usage(c, now+wait).Sign() == 0 })
 		if d.Never = !d.Allowed && (c.spec.Count == 0 || c.cost > c.capacity()); !d.Allowed && !d.Never {
 			d.RetryAfter = soonest(func(wait int64) bool { return s.fits(c, now+wait, maxDelay) })

@@ -11,7 +11,7 @@ type quickStore interface {
 	// QuickAllow is Do for a VerbAllow with no MaxDelay, on one claim whose cost is from 1 to
 	// the capacity. It returns the time, the usage afterwards in units and parts as a [Receipt]
 	// has them, and a retry of 0 if the claim passed. It may do nothing and return false.
-	QuickAllow(Claim) (at, units, part int64, retry, reset time.Duration, answered bool)
+	QuickAllow(Claim) (at, units, part int64, retry, more, reset time.Duration, answered bool)
 }
 
 // findQuick looks through layers that have said that they need not see every call.
@@ -33,11 +33,11 @@ func (l *Limiter) quickAllow(ctx context.Context, claims []Claim, d *Decision) (
 		return false
 	}
 	c := &claims[0]
-	at, units, part, retry, reset, answered := l.quick.QuickAllow(*c)
+	at, units, part, retry, more, reset, answered := l.quick.QuickAllow(*c)
 	if !answered {
 		return false
 	}
-	d.Limit, d.RetryAfter, d.ResetAfter = c.limit, retry, reset
+	d.Limit, d.RetryAfter, d.MoreAfter, d.ResetAfter = c.limit, retry, more, reset
 	d.Used = units + min(part, 1)
 	d.Remaining = max(c.limit.capacity-d.Used, 0)
 	d.Receipt.Key, d.Receipt.At = c.key, at

@@ -161,7 +161,7 @@ func (t *Ticket) noteEnding(i int, op *Op) error {
 	case op.Err == nil:
 		if e.done = true; !op.Once || op.Decisions[0].Allowed {
 			d, after := &t.decisions[i], &op.Decisions[len(op.Decisions)-1]
-			d.Used, d.Remaining, d.ResetAfter, d.Degraded = after.Used, after.Remaining, after.ResetAfter, after.Degraded
+			d.Used, d.Remaining, d.MoreAfter, d.ResetAfter, d.Degraded = after.Used, after.Remaining, after.MoreAfter, after.ResetAfter, after.Degraded
 			d.Delay, d.Receipt.Cost, t.Repeat = 0, 0, false
 		}
 	case op.Once || errors.Is(op.Err, ErrNotRun):

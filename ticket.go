@@ -53,7 +53,7 @@ func (t *Ticket) start(l *Limiter, r *Request) {
 	clear(t.decisions)
 	t.Request = Request{
 		Claims: t.claims[:enforced:enforced], Shadow: t.claims[enforced:],
-		MaxWait: r.MaxWait, MaxQueue: r.MaxQueue, Verb: r.Verb, neverHold: r.neverHold,
+		MaxWait: r.MaxWait, MaxQueue: r.MaxQueue, WaitForRoom: r.WaitForRoom, Verb: r.Verb, neverHold: r.neverHold,
 	}
 	t.Decisions, t.Shadow = t.decisions[:enforced:enforced], t.decisions[enforced:]
 	t.limiter, t.Held, t.StoreTime, t.err, t.turn, t.atGate, t.endings = l, 0, 0, nil, time.Time{}, false, nil

@@ -124,6 +124,6 @@ func (j *judge) grant(h held, c ratelimit.Claim, basis float64, as status, d *ra
 	j.look(h.record, c.N(0), book.scale, false, &after)
 	h.rank(&after)
 	level := j.ask.State.Level
-	d.Used, d.Remaining, d.ResetAfter = after.Used, after.Remaining, after.ResetAfter
+	d.Used, d.Remaining, d.MoreAfter, d.ResetAfter = after.Used, after.Remaining, after.MoreAfter, after.ResetAfter
 	d.Receipt = ratelimit.Receipt{Key: c.Key(), Cost: c.Cost(), At: at, Level: level.Units, Part: level.Part}
 }

@@ -6,61 +6,24 @@ package grpclimit
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/clientip"
 	"github.com/ratelimit/ratelimit/internal/headers"
 	"github.com/ratelimit/ratelimit/internal/rarely"
 )
 
-// Rule returns the claim that a call makes, or the zero Claim to exempt it.
-// method is in full, such as "/pkg.Service/Method".
-type Rule func(ctx context.Context, method string) ratelimit.Claim
-
-// ByMethod gives each method one quota, for all callers.
-func ByMethod(limit *ratelimit.Limit) Rule {
-	mustBeSet(limit)
-	return func(_ context.Context, method string) ratelimit.Claim { return limit.For(method) }
-}
-
-// ByPeer gives each IPv4 address or IPv6 /64 a quota on a server.
-func ByPeer(limit *ratelimit.Limit) Rule {
-	mustBeSet(limit)
-	return func(ctx context.Context, _ string) ratelimit.Claim {
-		if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
-			text := p.Addr.String()
-			return limit.For(clientip.Key(clientip.Parse(text), text))
-		}
-		return limit.For("")
-	}
-}
-
-// ByMetadata gives each value of an incoming metadata key a quota. Calls without it share one.
-func ByMetadata(limit *ratelimit.Limit, key string) Rule {
-	mustBeSet(limit)
-	return func(ctx context.Context, _ string) ratelimit.Claim {
-		if values := metadata.ValueFromIncomingContext(ctx, key); len(values) > 0 {
-			return limit.For(values[0])
-		}
-		return limit.For("")
-	}
-}
-
-// mustBeSet keeps a nil limit from exempting every call.
-func mustBeSet(limit *ratelimit.Limit) {
-	if limit == nil {
-		panic("grpclimit: the limit is nil")
-	}
-}
+// healthService is never limited. A busy peer's failed probe would take a healthy server out of use.
+const healthService = "/grpc.health.v1.Health/"
 
 // Options configures a server interceptor. The zero value works.
 type Options struct {
@@ -69,20 +32,35 @@ type Options struct {
 	MaxWait time.Duration
 	// PerMessage charges each message that a stream receives, in place of the stream itself.
 	PerMessage bool
+	// Exempt lets calls past every rule. Health checks always are.
+	Exempt func(ctx context.Context, method string) bool
+
+	// Shadow rules count calls, but never deny or delay one.
+	Shadow []Rule
+	// OnShadowDenied is told of each call that a Shadow rule would have denied.
+	// The default logs the limit's name through slog, at debug level.
+	OnShadowDenied func(ctx context.Context, method string, d ratelimit.Decision)
 }
 
 type guard struct {
 	Options
-	lim   *ratelimit.Limiter
-	rules []Rule
-	log   *rarely.Logger
+	lim      *ratelimit.Limiter
+	rules    []Rule
+	isClient bool
+	log      *rarely.Logger
 }
 
 func newGuard(lim *ratelimit.Limiter, opts *Options, rules []Rule) *guard {
 	if opts == nil {
 		opts = new(Options)
 	}
-	return &guard{*opts, lim, rules, rarely.New(nil, time.Minute)}
+	return &guard{Options: *opts, lim: lim, rules: rules, log: rarely.New(nil, time.Minute)}
+}
+
+func newClientGuard(lim *ratelimit.Limiter, rules []Rule) *guard {
+	g := newGuard(lim, &Options{MaxWait: ratelimit.Forever}, rules)
+	g.isClient = true
+	return g
 }
 
 // UnaryServer admits a call if all the rules do. A denial is ResourceExhausted, with RetryInfo
@@ -90,7 +68,7 @@ func newGuard(lim *ratelimit.Limiter, opts *Options, rules []Rule) *guard {
 func UnaryServer(lim *ratelimit.Limiter, opts *Options, rules ...Rule) grpc.UnaryServerInterceptor {
 	g := newGuard(lim, opts, rules)
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		if err := g.admit(ctx, info.FullMethod); err != nil {
+		if err := g.admit(ctx, info.FullMethod, req); err != nil {
 			return nil, err
 		}
 		return handler(ctx, req)
@@ -104,7 +82,7 @@ func StreamServer(lim *ratelimit.Limiter, opts *Options, rules ...Rule) grpc.Str
 		if g.PerMessage {
 			return handler(server, &limitedStream{stream, g, info.FullMethod})
 		}
-		if err := g.admit(stream.Context(), info.FullMethod); err != nil {
+		if err := g.admit(stream.Context(), info.FullMethod, nil); err != nil {
 			return err
 		}
 		return handler(server, stream)
@@ -122,15 +100,15 @@ func (s *limitedStream) RecvMsg(m any) error {
 	if err := s.ServerStream.RecvMsg(m); err != nil {
 		return err
 	}
-	return s.guard.admit(s.Context(), s.method)
+	return s.guard.admit(s.Context(), s.method, m)
 }
 
 // UnaryClient makes each call wait until all the rules admit it. A call whose deadline
 // cannot be met fails at once with ResourceExhausted.
 func UnaryClient(lim *ratelimit.Limiter, rules ...Rule) grpc.UnaryClientInterceptor {
-	g := newGuard(lim, &Options{MaxWait: ratelimit.Forever}, rules)
+	g := newClientGuard(lim, rules)
 	return func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		if err := g.admit(ctx, method); err != nil {
+		if err := g.admit(ctx, method, req); err != nil {
 			return err
 		}
 		return invoke(ctx, method, req, reply, conn, opts...)
@@ -139,26 +117,29 @@ func UnaryClient(lim *ratelimit.Limiter, rules ...Rule) grpc.UnaryClientIntercep
 
 // StreamClient is [UnaryClient] for opening streams.
 func StreamClient(lim *ratelimit.Limiter, rules ...Rule) grpc.StreamClientInterceptor {
-	g := newGuard(lim, &Options{MaxWait: ratelimit.Forever}, rules)
+	g := newClientGuard(lim, rules)
 	return func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-		if err := g.admit(ctx, method); err != nil {
+		if err := g.admit(ctx, method, nil); err != nil {
 			return nil, err
 		}
 		return open(ctx, desc, conn, method, opts...)
 	}
 }
 
-func (g *guard) admit(ctx context.Context, method string) error {
-	request := ratelimit.Request{Claims: make([]ratelimit.Claim, 0, 2), MaxWait: g.MaxWait}
-	for _, rule := range g.rules {
-		if claim := rule(ctx, method); claim.Limit() != nil {
-			if request.Claims = append(request.Claims, claim); claim.Limit().Algorithm().IsQueue() {
-				request.MaxQueue = ratelimit.Forever
-			}
-		}
+func (g *guard) admit(ctx context.Context, method string, message any) error {
+	if strings.HasPrefix(method, healthService) || g.Exempt != nil && g.Exempt(ctx, method) {
+		return nil
+	}
+	withMessage := context.WithValue(ctx, messageKey{}, message)
+	request := ratelimit.Request{MaxWait: g.MaxWait, WaitForRoom: g.isClient}
+	request.Claims = appendClaims(withMessage, make([]ratelimit.Claim, 0, 2), g.rules, method)
+	request.Shadow = appendClaims(withMessage, nil, g.Shadow, method)
+	if slices.ContainsFunc(request.Claims, isQueued) || slices.ContainsFunc(request.Shadow, isQueued) {
+		request.MaxQueue = ratelimit.Forever
 	}
 	ticket, err := g.lim.Admit(ctx, request)
 	if err == nil {
+		g.reportShadows(ctx, method, ticket)
 		err = ticket.Wait(ctx)
 	}
 	switch {
@@ -177,4 +158,27 @@ func (g *guard) admit(ctx context.Context, method string) error {
 	}
 	g.log.StoreFailed(err)
 	return status.Error(codes.Unavailable, headers.Unavailable)
+}
+
+func appendClaims(ctx context.Context, claims []ratelimit.Claim, rules []Rule, method string) []ratelimit.Claim {
+	for _, rule := range rules {
+		if claim := rule(ctx, method); claim.Limit() != nil {
+			claims = append(claims, claim)
+		}
+	}
+	return claims
+}
+
+func isQueued(c ratelimit.Claim) bool { return c.Limit().Algorithm().IsQueue() }
+
+func (g *guard) reportShadows(ctx context.Context, method string, ticket *ratelimit.Ticket) {
+	for _, d := range ticket.Shadow {
+		switch {
+		case d.Limit == nil || d.Allowed || d.Unavailable:
+		case g.OnShadowDenied != nil:
+			g.OnShadowDenied(ctx, method, d)
+		default:
+			slog.DebugContext(ctx, "ratelimit: a shadow limit would have denied a call", "limit", d.Limit.Name())
+		}
+	}
 }

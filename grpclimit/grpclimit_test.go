@@ -3,6 +3,7 @@ package grpclimit_test
 import (
 	"context"
 	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/reflection"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
@@ -37,6 +39,16 @@ func serve(t *testing.T, opt grpc.ServerOption) *grpc.ClientConn {
 	require.NoError(t, err)
 	server := grpc.NewServer(opt)
 	healthpb.RegisterHealthServer(server, health.NewServer())
+	work := healthpb.Health_ServiceDesc // under another name, so that it is limited
+	work.ServiceName, work.Streams = "test.Work", nil
+	work.Methods = []grpc.MethodDesc{{MethodName: "Check", Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+		req := new(healthpb.HealthCheckRequest)
+		if err := decode(req); err != nil {
+			return nil, err
+		}
+		return intercept(ctx, req, &grpc.UnaryServerInfo{FullMethod: "/test.Work/Check"}, func(context.Context, any) (any, error) { return new(healthpb.HealthCheckResponse), nil })
+	}}}
+	server.RegisterService(&work, health.NewServer())
 	reflection.Register(server)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
@@ -47,8 +59,43 @@ func serve(t *testing.T, opt grpc.ServerOption) *grpc.ClientConn {
 }
 
 func check(ctx context.Context, conn *grpc.ClientConn) *status.Status {
-	_, err := healthpb.NewHealthClient(conn).Check(ctx, &healthpb.HealthCheckRequest{})
-	return status.Convert(err)
+	return status.Convert(conn.Invoke(ctx, "/test.Work/Check", &healthpb.HealthCheckRequest{Service: "abc"}, new(healthpb.HealthCheckResponse)))
+}
+
+func TestAPeerOverItsLimitStillGetsItsHealthChecked(t *testing.T) {
+	conn := serve(t, grpc.UnaryInterceptor(grpclimit.UnaryServer(frozen(), nil, grpclimit.ByPeer(twoAnHour))))
+	for _, want := range []codes.Code{codes.OK, codes.OK, codes.ResourceExhausted} {
+		assert.Equal(t, want, check(t.Context(), conn).Code())
+		_, err := healthpb.NewHealthClient(conn).Check(t.Context(), &healthpb.HealthCheckRequest{})
+		require.NoError(t, err)
+	}
+}
+
+func TestShadowsExemptionsCostsAndSpellings(t *testing.T) {
+	var wouldDeny atomic.Int64
+	byLength := grpclimit.ByMetadata(ratelimit.MustLimit(ratelimit.Spec{Name: "bytes", Count: 10, Period: time.Hour}), "authorization").
+		WithCost(func(_ context.Context, _ string, message any) int64 {
+			return int64(len(message.(*healthpb.HealthCheckRequest).GetService()))
+		})
+	conn := serve(t, grpc.UnaryInterceptor(grpclimit.UnaryServer(frozen(), &grpclimit.Options{
+		Exempt: func(ctx context.Context, _ string) bool {
+			return len(metadata.ValueFromIncomingContext(ctx, "authorization")) == 0
+		},
+		Shadow:         []grpclimit.Rule{grpclimit.ByMethod(twoAnHour)},
+		OnShadowDenied: func(context.Context, string, ratelimit.Decision) { wouldDeny.Add(1) },
+	}, byLength)))
+	for i, credentials := range []string{"Bearer k", "bearer k", "BEARER  k", "Bearer   k"} {
+		assert.Equal(t, i < 3, check(metadata.AppendToOutgoingContext(t.Context(), "authorization", credentials), conn).Code() == codes.OK)
+		assert.Equal(t, codes.OK, check(t.Context(), conn).Code())
+	}
+	assert.EqualValues(t, 2, wouldDeny.Load())
+}
+
+func TestAProxyCanNameTheClient(t *testing.T) {
+	ctx := metadata.NewIncomingContext(t.Context(), metadata.Pairs("x-forwarded-for", "203.0.113.7"))
+	ctx = peer.NewContext(ctx, &peer.Peer{Addr: &net.UnixAddr{Name: "@", Net: "unix"}})
+	assert.Equal(t, "203.0.113.7", grpclimit.ByPeer(twoAnHour, grpclimit.UnixSocket)(ctx, "").Key())
+	assert.Empty(t, grpclimit.ByPeer(twoAnHour)(ctx, "").Key())
 }
 
 func TestADenialCarriesRetryInfo(t *testing.T) {

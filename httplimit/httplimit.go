@@ -5,25 +5,12 @@
 package httplimit
 
 import (
-	"cmp"
-	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"log/slog"
 	"net/http"
-	"slices"
 	"time"
-
-	"github.com/felixge/httpsnoop"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/headers"
-	"github.com/ratelimit/ratelimit/internal/rarely"
 )
-
-// statusClientLeft is for access logs, as in nginx. Nobody is there to read it.
-const statusClientLeft = 499
 
 // Rule applies one limit to requests. Set Limit or LimitFor.
 type Rule struct {
@@ -40,6 +27,7 @@ type Rule struct {
 	Shadow bool
 	// CountIf counts only responses whose status it accepts, such as failed logins. Each request
 	// is charged first and refunded afterwards, so that parallel attempts cannot slip through.
+	// If the handler writes no status and no body, the charge stays: a framework may yet write a 401.
 	CountIf func(status int) bool
 }
 
@@ -63,145 +51,22 @@ type Options struct {
 	OnShadowDenied func(*http.Request, ratelimit.Decision)
 }
 
-type middleware struct {
-	Options
-	lim     *ratelimit.Limiter
-	rules   []Rule
-	log     *rarely.Logger
-	refunds bool // some rule has CountIf
-}
-
 // Middleware returns a wrapper that admits a request if all the rules do, and otherwise
 // answers 429. opts may be nil. It panics if a rule has no limit, or there are more than 64.
 func Middleware(lim *ratelimit.Limiter, opts *Options, rules ...Rule) func(http.Handler) http.Handler {
-	m := &middleware{lim: lim, rules: slices.Clone(rules), log: rarely.New(nil, time.Minute)}
-	if opts != nil {
-		m.Options = *opts
-	}
-	m.setDefaults()
-	if len(rules) > ratelimit.MaxClaims {
-		panic(fmt.Sprintf("httplimit: %d rules: must be at most %d", len(rules), ratelimit.MaxClaims))
-	}
-	for i := range m.rules {
-		rule := &m.rules[i]
-		if (rule.Limit == nil) == (rule.LimitFor == nil) {
-			panic(fmt.Sprintf("httplimit: rule %d: set either Limit or LimitFor", i))
-		}
-		if rule.Key == nil {
-			rule.Key = ByIP()
-		}
-		m.refunds = m.refunds || rule.CountIf != nil
-	}
+	guard := NewGuard(lim, opts, rules...)
 	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) })
-	}
-}
-
-func (m *middleware) setDefaults() {
-	if m.OnDenied == nil {
-		respond := responder(http.StatusTooManyRequests, cmp.Or(m.Message, headers.Denied))
-		m.OnDenied = func(w http.ResponseWriter, _ *http.Request, _ ratelimit.Decision) { respond(w) }
-	}
-	if m.OnError == nil {
-		respond := responder(http.StatusServiceUnavailable, headers.Unavailable)
-		m.OnError = func(w http.ResponseWriter, _ *http.Request, err error) {
-			m.log.StoreFailed(err)
-			respond(w)
-		}
-	}
-	if m.OnShadowDenied == nil {
-		m.OnShadowDenied = func(r *http.Request, d ratelimit.Decision) {
-			slog.DebugContext(r.Context(), "ratelimit: a shadow limit would have denied a request", "limit", d.Limit.Name())
-		}
-	}
-}
-
-func responder(status int, message string) func(http.ResponseWriter) {
-	body, _ := json.Marshal(struct { // cannot fail
-		Code    int    `json:"code"`
-		Message string `json:"message"`
-	}{status, message})
-	return func(w http.ResponseWriter) {
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(status)
-		_, _ = w.Write(body)
-	}
-}
-
-func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	if m.Exempt != nil && m.Exempt(r) {
-		next.ServeHTTP(w, r)
-		return
-	}
-	request := ratelimit.Request{Claims: make([]ratelimit.Claim, 0, 2), MaxWait: m.MaxWait}
-	var charges []charge
-	for i := range m.rules {
-		rule := &m.rules[i]
-		claim, applies := rule.claim(r)
-		switch {
-		case !applies:
-			continue
-		case rule.Shadow:
-			request.Shadow = append(request.Shadow, claim)
-		default:
-			request.Claims = append(request.Claims, claim)
-		}
-		if claim.Limit().Algorithm().IsQueue() {
-			request.MaxQueue = ratelimit.Forever
-		}
-		if m.refunds {
-			charges = append(charges, charge{rule, claim})
-		}
-	}
-	ticket, err := m.lim.Admit(r.Context(), request)
-	if err == nil && (ticket.Allowed || ticket.Unavailable) {
-		err = ticket.Wait(r.Context())
-	}
-	switch {
-	case errors.Is(err, context.Canceled):
-		w.WriteHeader(statusClientLeft)
-		return
-	case err != nil:
-		m.OnError(w, r, err)
-		return
-	}
-	for _, d := range ticket.Shadow {
-		if d.Limit != nil && !d.Allowed && !d.Unavailable {
-			m.OnShadowDenied(r, d)
-		}
-	}
-	switch headers.Set(w.Header(), &ticket.Decision); {
-	case !ticket.Allowed:
-		m.OnDenied(w, r, ticket.Decision)
-	case m.refunds:
-		m.settle(r.Context(), ticket, charges, httpsnoop.CaptureMetrics(next, w, r).Code)
-	default:
-		next.ServeHTTP(w, r)
-	}
-}
-
-// charge is a rule's claim on one request.
-type charge struct {
-	rule  *Rule
-	claim ratelimit.Claim
-}
-
-// settle gives back the charges of the rules that do not count a status.
-func (m *middleware) settle(ctx context.Context, ticket *ratelimit.Ticket, charges []charge, status int) {
-	var actual []ratelimit.Claim
-	for _, shadow := range [...]bool{false, true} { // in the ticket's order
-		for _, c := range charges {
-			if c.rule.Shadow != shadow {
-				continue
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch pass, admitted := guard.Admit(w, r); {
+			case !admitted:
+			case pass.Ticket == nil:
+				next.ServeHTTP(w, r)
+			default:
+				response := &response{ResponseWriter: w, upgrades: len(r.Header["Upgrade"]) > 0}
+				next.ServeHTTP(response.watched(), r)
+				pass.Finish(response.status)
 			}
-			if c.rule.CountIf != nil && !c.rule.CountIf(status) {
-				c.claim = c.claim.N(0)
-			}
-			actual = append(actual, c.claim)
-		}
-	}
-	if err := ticket.Settle(ctx, actual...); err != nil {
-		m.log.Warn("settle", "ratelimit: a response that does not count could not be refunded", "cause", err)
+		})
 	}
 }
 

@@ -7,7 +7,9 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"net/netip"
+	"net/url"
 	"strconv"
 	"strings"
 	"sync"
@@ -218,6 +220,7 @@ func TestOnlyFailuresCountAndParallelAttemptsDoNotSlipThrough(t *testing.T) {
 			<-release
 			w.WriteHeader(http.StatusUnauthorized)
 		}
+		_, _ = io.WriteString(w, "done")
 	}), nil, rule{Limit: hourly("login", 3), CountIf: func(status int) bool { return status == 401 }}, rule{Limit: hourly("all", 100)})
 	assert.NotContains(t, s.statuses(10, "/right"), 429)
 	statuses := make(chan int, 20)
@@ -233,6 +236,77 @@ func TestOnlyFailuresCountAndParallelAttemptsDoNotSlipThrough(t *testing.T) {
 	assert.EqualValues(t, 3, attempts.Load())
 	d, _ := s.lim.Peek(t.Context(), hourly("all", 100).For("127.0.0.1"))
 	assert.EqualValues(t, 100-13, d.Remaining)
+}
+
+func TestCountIfKeepsWhatItCannotSeeAndSeesAnUpgrade(t *testing.T) {
+	seen := make(chan int, 1)
+	countIf := func(status int) bool { seen <- status; return false }
+	s := newSite(t).serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/hints":
+			w.WriteHeader(http.StatusEarlyHints)
+			w.WriteHeader(http.StatusUnauthorized)
+		case "/socket":
+			conn, _, _ := w.(http.Hijacker).Hijack()
+			_, _ = io.WriteString(conn, "HTTP/1.0 418 Teapot\r\n\r\n")
+			_ = conn.Close()
+		}
+	}), nil, rule{Limit: hourly("a", 2), Key: httplimit.ByPath, CountIf: countIf})
+	assert.Equal(t, []int{200, 200, 429}, s.statuses(3, "/silent"))
+	s.get("/hints")
+	assert.Equal(t, 401, <-seen)
+	s.get("/socket", "Upgrade", "websocket", "Connection", "Upgrade")
+	assert.Equal(t, 101, <-seen)
+}
+
+func TestRespelledCredentialsAndHostsShareAQuota(t *testing.T) {
+	for name, spellings := range map[string][][]string{
+		"authorization": {{"Bearer k1", "bearer  k1", "BEARER\tk1 "}, {"Bearer K1"}, {"Basic YTpiYw==", "basic YTpiYw", "Basic YTpiYx=="}},
+		"Host":          {{"example.com", "EXAMPLE.com.:443"}, {"[::1]:80", "[::1]"}},
+	} {
+		keys := map[string]int{}
+		for group, values := range spellings {
+			for _, value := range values {
+				key := httplimit.ByHeader(name)(&http.Request{Host: value, Header: http.Header{"Authorization": {value}}})
+				keys[key] = group
+			}
+		}
+		assert.Len(t, keys, len(spellings), keys)
+	}
+}
+
+func TestAProxyOnAUnixSocketCanBeTrusted(t *testing.T) {
+	r := &http.Request{RemoteAddr: "@", Header: http.Header{"X-Forwarded-For": {"198.51.100.1, 203.0.113.7"}}}
+	assert.Equal(t, "203.0.113.7", httplimit.ByIP(httplimit.UnixSocket)(r))
+	r.RemoteAddr = "192.0.2.1:1"
+	assert.Equal(t, "192.0.2.1", httplimit.ByIP(httplimit.UnixSocket)(r))
+}
+
+func TestALimitedProxyBeforeALimitedServiceSendsOneSetOfHeaders(t *testing.T) {
+	for _, counts := range [][2]int64{{2, 9}, {9, 2}} {
+		service, err := url.Parse(newSite(t).serve(ok, nil, rule{Limit: hourly("a", counts[0])}).url)
+		require.NoError(t, err)
+		proxy := newSite(t).serve(httputil.NewSingleHostReverseProxy(service), nil, rule{Limit: hourly("a", counts[1])})
+		for _, remaining := range []string{"1", "0", "0"} {
+			h := proxy.get("/").header
+			assert.Equal(t, []string{remaining}, h.Values("X-RateLimit-Remaining"))
+			assert.Equal(t, []string{`"a";q=2;w=3600`}, h.Values("RateLimit-Policy"))
+			assert.Len(t, h.Values("RateLimit"), 1)
+		}
+	}
+}
+
+func TestTSaysWhenThereIsMore(t *testing.T) {
+	for a, want := range map[ratelimit.Algorithm]string{ratelimit.TokenBucket: "t=87", ratelimit.SlidingLog: "t=82800", ratelimit.FixedWindow: "t=82800"} {
+		s, l := newSite(t), newLimit("a", a, 1000, 24*time.Hour)
+		if a != ratelimit.TokenBucket {
+			_, _ = s.lim.Charge(t.Context(), l.For(""))
+		}
+		s.elapsed.Store(int64(time.Hour))
+		left, _ := s.lim.Peek(t.Context(), l.For(""))
+		s.serve(ok, nil, rule{Limit: l, Key: httplimit.Everyone, Cost: func(*http.Request) int64 { return left.Remaining }})
+		assert.Equal(t, `"a";r=0;`+want, s.get("/").header.Get("RateLimit"))
+	}
 }
 
 func TestFlushAndHijackKeepWorking(t *testing.T) {

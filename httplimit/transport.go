@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
+	"net/url"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/spelling"
 )
 
 const (
@@ -45,9 +46,9 @@ type transport struct {
 }
 
 // NewTransport returns a transport with which a fleet shares a third party's quota.
-// Each request waits for its turn under limit, and fails as [ratelimit.Limiter.Wait] does.
+// Each request waits for its turn under limit, and fails with [ratelimit.ErrLimited] if its deadline is too near.
 //
-// A 429 pauses the whole fleet for its Retry-After, up to an hour. A 429 or 503 is retried,
+// A 429, or a 403 or 503 that says how long to wait, pauses the whole fleet, for up to an hour. Those and any 503 are retried,
 // with capped backoff and jitter, if the method is idempotent or the request has an
 // Idempotency-Key, the body can be read again, and the wait is at most a minute and within
 // the deadline. Otherwise the caller gets that response. opts may be nil.
@@ -58,7 +59,7 @@ func NewTransport(lim *ratelimit.Limiter, limit *ratelimit.Limit, opts *Transpor
 	}
 	t.Base, t.MaxRetries = cmp.Or(t.Base, http.DefaultTransport), cmp.Or(t.MaxRetries, defaultRetries)
 	if t.Key == nil {
-		t.Key = func(r *http.Request) string { return strings.ToLower(r.URL.Host) }
+		t.Key = func(r *http.Request) string { return hostOf(r.URL) }
 	}
 	return t
 }
@@ -73,15 +74,12 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 		resp, err := t.Base.RoundTrip(req)
-		if err != nil || resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode != http.StatusServiceUnavailable {
-			return resp, err
+		if err != nil {
+			return nil, err
 		}
-		wait, stated := retryAfter(resp)
-		if resp.StatusCode == http.StatusTooManyRequests {
-			if !stated {
-				wait = defaultPause
-			}
-			t.pause.extend(context.WithoutCancel(ctx), key, wait)
+		wait, refused := t.heed(ctx, key, resp)
+		if !refused {
+			return resp, nil
 		}
 		pause := wait + backoff/2 + rand.N(backoff/2)
 		if attempt >= t.MaxRetries || !canResend(req) || wait > maxRetryWait || !fitsDeadline(ctx, pause) {
@@ -100,11 +98,27 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 }
 
+// heed reports whether resp says to try again later, and pauses the fleet if it asks for that.
+func (t *transport) heed(ctx context.Context, key string, resp *http.Response) (wait time.Duration, refused bool) {
+	status := resp.StatusCode
+	if status != http.StatusTooManyRequests && status != http.StatusServiceUnavailable && status != http.StatusForbidden {
+		return 0, false
+	}
+	wait, stated := statedWait(resp.Header)
+	if !stated && status == http.StatusTooManyRequests {
+		wait = defaultPause
+	}
+	if wait > 0 {
+		t.pause.extend(context.WithoutCancel(ctx), key, wait)
+	}
+	return wait, stated || status != http.StatusForbidden
+}
+
 // awaitTurn looks for a pause after its turn has come, since one may begin while it waits.
 // After a pause it queues afresh, so that the fleet does not return all at once.
 func (t *transport) awaitTurn(ctx context.Context, key string) error {
 	for {
-		ticket, err := t.lim.Admit(ctx, ratelimit.Request{Claims: []ratelimit.Claim{t.limit.For(key)}, MaxWait: ratelimit.Forever})
+		ticket, err := t.lim.Admit(ctx, ratelimit.Request{Claims: []ratelimit.Claim{t.limit.For(key)}, MaxWait: ratelimit.Forever, WaitForRoom: true})
 		if err == nil {
 			err = ticket.Wait(ctx)
 		}
@@ -125,6 +139,15 @@ func (t *transport) awaitTurn(ctx context.Context, key string) error {
 	}
 }
 
+// hostOf spells a URL's host in one way, with its port unless that is the scheme's own.
+func hostOf(u *url.URL) string {
+	host, port := spelling.Host(u.Host), u.Port()
+	if port == "" || port == map[string]string{"http": "80", "https": "443"}[u.Scheme] {
+		return host
+	}
+	return net.JoinHostPort(host, port)
+}
+
 func sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
@@ -143,21 +166,4 @@ func canResend(req *http.Request) bool {
 	idempotent := []string{"", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete}
 	return (req.Body == nil || req.Body == http.NoBody || req.GetBody != nil) &&
 		(slices.Contains(idempotent, req.Method) || req.Header.Get("Idempotency-Key") != "")
-}
-
-// retryAfter reads seconds, or a date by the server's own clock if it sent that.
-func retryAfter(resp *http.Response) (wait time.Duration, stated bool) {
-	value := resp.Header.Get("Retry-After")
-	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds >= 0 {
-		return time.Duration(min(seconds, maxPause.Seconds()) * float64(time.Second)), true
-	}
-	until, err := http.ParseTime(value)
-	if err != nil {
-		return 0, false
-	}
-	now, err := http.ParseTime(resp.Header.Get("Date"))
-	if err != nil {
-		now = time.Now()
-	}
-	return min(max(until.Sub(now), 0), maxPause), true
 }

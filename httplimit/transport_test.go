@@ -26,6 +26,7 @@ type upstream struct {
 	refuseFor  time.Duration
 	status     int
 	retryAfter string
+	header     []string // more names and values
 
 	mu       sync.Mutex
 	arrivals []time.Duration
@@ -43,6 +44,9 @@ func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 	u.mu.Unlock()
 	if time.Sleep(10 * time.Millisecond); at < u.refuseFor {
 		w.Header().Set("Retry-After", u.retryAfter)
+		for i := 0; i < len(u.header); i += 2 {
+			w.Header().Set(u.header[i], u.header[i+1])
+		}
 		w.Header().Set("Date", "Sat, 02 Jan 2027 10:00:00 GMT")
 		w.WriteHeader(u.status)
 	}
@@ -100,6 +104,58 @@ func TestAHundred429sMakeOnePauseForEveryone(t *testing.T) {
 			assert.LessOrEqual(t, slices.Max(u.arrivals), 5210*time.Millisecond)
 		})
 	}
+}
+
+func TestEachWayToSayWaitIsObeyed(t *testing.T) {
+	const inThreeSeconds = "1798884003" // after the Date that upstream sends
+	for _, header := range [][]string{
+		{"Retry-After", "3"}, {"Retry-After", "3.0"}, {"Retry-After", inThreeSeconds}, {"Retry-After", inThreeSeconds + "000"},
+		{"Retry-After", "2027-01-02T10:00:03Z"}, {"Retry-After-Ms", "3000", "Retry-After", "60"},
+		{"RateLimit", `"day";r=7;t=9000, "minute";r=0;t=3`, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "60"}, {"RateLimit", "limit=5, remaining=0, reset=3"},
+		{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", inThreeSeconds}, {"RateLimit-Remaining", "0", "RateLimit-Reset", "3"},
+		{"X-RateLimit-Remaining-Tokens", "0", "X-RateLimit-Reset-Tokens", "3s"},
+	} {
+		for _, status := range []int{403, 429, 503} {
+			synctest.Test(t, func(t *testing.T) {
+				u := &upstream{start: time.Now(), refuseFor: time.Second, status: status, header: header}
+				rt := u.transport(ratelimit.New(local.New(nil)), hourly("a", 9))
+				for _, want := range []int{status, 200} { // a POST is not sent again
+					got, err := send(t.Context(), rt, "POST", nil)
+					require.NoError(t, err)
+					require.Equal(t, want, got)
+				}
+				assert.Equal(t, 3010*time.Millisecond, u.arrivals[1], "%d, %v", status, header)
+			})
+		}
+	}
+}
+
+func TestAPlain403IsNoReasonToWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		u := &upstream{start: time.Now(), refuseFor: time.Hour, status: 403, header: []string{"X-RateLimit-Remaining", "12", "X-RateLimit-Reset", "60"}}
+		status, err := send(t.Context(), u.transport(ratelimit.New(local.New(nil)), hourly("a", 9)), "GET", nil)
+		require.NoError(t, err)
+		assert.Equal(t, []int{403, 1}, []int{status, len(u.arrivals)})
+	})
+}
+
+func TestMoreWorkersThanTheQueueHoldsAllWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		u := &upstream{start: time.Now()}
+		rt := u.transport(ratelimit.New(local.New(nil)), newLimit("a", ratelimit.LeakyBucket, 10, time.Second))
+		var workers sync.WaitGroup
+		for range 24 {
+			workers.Go(func() {
+				for range 2 {
+					_, err := send(t.Context(), rt, "GET", nil)
+					assert.NoError(t, err)
+				}
+			})
+		}
+		workers.Wait()
+		require.Len(t, u.arrivals, 48)
+		assert.Equal(t, 4700*time.Millisecond, u.arrivals[47])
+	})
 }
 
 func TestOnlyWhatIsSafeIsSentAgain(t *testing.T) {

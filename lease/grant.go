@@ -117,7 +117,8 @@ func (g *grant) spend(c ratelimit.Claim, now time.Duration, d *answer) bool {
 		return false
 	}
 	whole := &g.decision
-	d.reset = max(whole.ResetAfter-max(now-g.sent, 0), 0)
+	age := max(now-g.sent, 0)
+	d.more, d.reset = max(whole.MoreAfter-age, 0), max(whole.ResetAfter-age, 0)
 	// Its receipt is for its own slice of the lease, which drains before what is left.
 	d.at, d.usage = whole.Receipt.At, algo.Level{Units: whole.Receipt.Level - left, Part: whole.Receipt.Part}
 	return true

@@ -74,7 +74,7 @@ func (k *key) deny(c ratelimit.Claim, now time.Duration, d *answer) bool {
 	}
 	*d = last.decision
 	age := (now - last.sent).Truncate(time.Microsecond)
-	d.retry, d.reset = d.retry-age, max(d.reset-age, 0)
+	d.retry, d.more, d.reset = d.retry-age, max(d.more-age, 0), max(d.reset-age, 0)
 	return true
 }
 
@@ -99,7 +99,7 @@ func (k *key) observe(op *ratelimit.Op, claim int, sent, maxAge time.Duration) {
 		k.denied = nil
 		k.count(c.Cost(), sent, maxAge)
 	case !d.Degraded: // a fallback answers from memory already
-		said := answer{at: d.Receipt.At, usage: algo.Level{Units: d.Used}, retry: d.RetryAfter, reset: d.ResetAfter}
+		said := answer{at: d.Receipt.At, usage: algo.Level{Units: d.Used}, retry: d.RetryAfter, more: d.MoreAfter, reset: d.ResetAfter}
 		k.denied = &denial{decision: said, cost: c.Cost(), sent: sent, until: sent + min(d.RetryAfter, maxAge)}
 	}
 }

@@ -81,10 +81,10 @@ func (s *Store) Close() error { return s.close() }
 func (s *Store) Unwrap() ratelimit.Store { return s.shared }
 
 // QuickAllow is the [ratelimit.Limiter]'s shortcut for Allow on one claim.
-func (s *Store) QuickAllow(c ratelimit.Claim) (at, units, part int64, retry, reset time.Duration, answered bool) {
+func (s *Store) QuickAllow(c ratelimit.Claim) (at, units, part int64, retry, more, reset time.Duration, answered bool) {
 	var a answer
 	answered = s.answer(c, true, s.now(), &a)
-	return a.at, a.usage.Units, a.usage.Part, a.retry, a.reset, answered
+	return a.at, a.usage.Units, a.usage.Part, a.retry, a.more, a.reset, answered
 }
 
 // Do implements [ratelimit.Store].
@@ -151,15 +151,15 @@ func booksAhead(op *ratelimit.Op) bool {
 
 // answer is a decision made here.
 type answer struct {
-	at           int64
-	usage        algo.Level
-	retry, reset time.Duration // retry is 0 if the claim passed
+	at                 int64
+	usage              algo.Level
+	retry, more, reset time.Duration // retry is 0 if the claim passed
 }
 
 func (a *answer) decision(c ratelimit.Claim) ratelimit.Decision {
 	d := ratelimit.Decision{
 		Allowed: a.retry == 0, Limit: c.Limit(), Used: a.usage.Ceil(), Remaining: a.usage.Remaining(c.Limit()),
-		RetryAfter: a.retry, ResetAfter: a.reset, Receipt: ratelimit.Receipt{Key: c.Key(), At: a.at},
+		RetryAfter: a.retry, MoreAfter: a.more, ResetAfter: a.reset, Receipt: ratelimit.Receipt{Key: c.Key(), At: a.at},
 	}
 	if d.Allowed {
 		d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = c.Cost(), a.usage.Units, a.usage.Part

@@ -59,7 +59,7 @@ func (s *Store) now() int64 {
 }
 
 // QuickAllow is the [ratelimit.Limiter]'s shortcut for Allow on one claim.
-func (s *Store) QuickAllow(c ratelimit.Claim) (at, units, part int64, retry, reset time.Duration, answered bool) {
+func (s *Store) QuickAllow(c ratelimit.Claim) (at, units, part int64, retry, more, reset time.Duration, answered bool) {
 	l, key := c.Limit(), table.KeyOf(c)
 	hash := s.states.Hash(key)
 	shard := s.states.Shard(hash)
@@ -69,13 +69,15 @@ func (s *Store) QuickAllow(c ratelimit.Claim) (at, units, part int64, retry, res
 	if position < 0 { // a new key always passes, so this is never wasted
 		position = shard.Insert(hash, key, now)
 	}
-	level, retryMicros, resetMicros, changed := shard.Value(position).Allow(l, c.Cost(), now)
+	level, retryMicros, moreMicros, resetMicros, changed := shard.Value(position).Allow(l, c.Cost(), now)
 	if changed {
 		shard.RankBy(position, l, level.Remaining(l), now, resetMicros)
 	}
 	shard.Unlock()
-	return now, level.Units, level.Part, time.Duration(retryMicros) * time.Microsecond, time.Duration(resetMicros) * time.Microsecond, true
+	return now, level.Units, level.Part, micros(retryMicros), micros(moreMicros), micros(resetMicros), true
 }
+
+func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond }
 
 // Do implements [ratelimit.Store].
 func (s *Store) Do(_ context.Context, ops []ratelimit.Op) {

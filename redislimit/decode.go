@@ -117,7 +117,7 @@ func (r *replay) stateOf(step *step) *algo.State {
 func (s *step) isLong() bool { return s.key != notSent && algo.Of(s.ask.Limit).Long }
 
 func (r *replay) nextOutcome() (algo.Outcome, error) {
-	var n [5]int64
+	var n [6]int64
 	if len(r.figures) < len(n) {
 		return algo.Outcome{}, errMalformed
 	}
@@ -125,8 +125,8 @@ func (r *replay) nextOutcome() (algo.Outcome, error) {
 		n[i], _ = r.figures[i].(int64)
 	}
 	r.figures = r.figures[len(n):]
-	before, after, retry, reset, trace := n[0], n[1], n[2], n[3], n[4]
-	return algo.Outcome{Before: algo.Level{Units: before}, After: algo.Level{Units: after}, Retry: retry, Reset: reset, Trace: trace}, nil
+	before, after, retry, reset, more, trace := n[0], n[1], n[2], n[3], n[4], n[5]
+	return algo.Outcome{Before: algo.Level{Units: before}, After: algo.Level{Units: after}, Retry: retry, More: more, Reset: reset, Trace: trace}, nil
 }
 
 // note lists a denial as the script does: once for a run, with how many passed before it.

@@ -11,7 +11,7 @@
 -- The reply is the time; the values that were read, a line for each key ('!' if it is unreadable);
 -- and two bytes for each 'allow' that was denied: the number of its last claim, and how many of its
 -- run passed first. From the values the client works out every decision. A log is too long to send,
--- so five numbers follow for each claim on one: usage before and after, retry after, reset after, trace.
+-- so six numbers follow for each claim on one: usage before and after; retry, reset and more after; trace.
 local byte, KEYS, ARGV = string.byte, KEYS, ARGV
 
 local asks, built, arg = {}, {}, 5
@@ -99,7 +99,7 @@ for last = 1, #claims, 3 do
         local r = #reply
         reply[r + 1], reply[r + 2] = before, s.units
         reply[r + 3], reply[r + 4] = before <= ask.room and 0 or algorithm.wait(s, ask, ask.room), algorithm.wait(s, ask, 0)
-        reply[r + 5] = algorithm.trace(s)
+        reply[r + 5], reply[r + 6] = algorithm.wait(s, ask, math.max(min(s.units, ask.count) - 1, 0)), algorithm.trace(s)
       end
     end
     first, admitted, readable = last + 3, true, true

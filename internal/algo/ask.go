@@ -113,6 +113,7 @@ func (a *Ask) Settle(admitted bool, now int64, d *ratelimit.Decision) (changed b
 		changed = a.apply(admitted, now) || changed
 	}
 	o.After, o.Reset, o.Trace = s.Level, kind.wait(s, l, Level{}, now), kind.trace(s, l, a.written, now)
+	o.More = kind.wait(s, l, s.nextLower(l), now)
 	if a.Verb.Decides() && a.Room.Units >= 0 && !o.Before.atMost(a.Room) {
 		o.Retry = kind.wait(s, l, a.Room, now)
 	}
@@ -169,9 +170,9 @@ func (k *Kind) wait(s *State, l *ratelimit.Limit, room Level, now int64) int64 {
 
 // Outcome is what settling an ask found. Its durations are in microseconds.
 type Outcome struct {
-	Before, After       Level
-	Delay, Retry, Reset int64
-	Trace               int64
+	Before, After             Level
+	Delay, Retry, More, Reset int64
+	Trace                     int64
 }
 
 // FitsAt reports whether the claim passes at some usage. One that only adjusts always does.
@@ -182,7 +183,7 @@ func (a *Ask) Explain(o *Outcome, admitted bool, now int64, d *ratelimit.Decisio
 	*d = ratelimit.Decision{}
 	d.Allowed = a.FitsAt(o.Before)
 	d.Limit, d.Used, d.Remaining = a.Limit, o.After.Ceil(), o.After.Remaining(a.Limit)
-	d.ResetAfter, d.Delay = duration(o.Reset), duration(o.Delay)
+	d.MoreAfter, d.ResetAfter, d.Delay = duration(o.More), duration(o.Reset), duration(o.Delay)
 	if d.Receipt.Key = a.key; !a.Stateless() {
 		d.Receipt.At, d.Trace = now, o.Trace
 	}
@@ -198,8 +199,8 @@ func (a *Ask) Explain(o *Outcome, admitted bool, now int64, d *ratelimit.Decisio
 
 // Allow is the commonest ask in one step, on the stored state itself: a cost from 1 to the
 // capacity, alone, with no delay. It returns the level afterwards, the microseconds until a
-// retry would pass (0 if this call did) and until the usage is 0, and whether s changed.
-func (s *State) Allow(l *ratelimit.Limit, cost, now int64) (level Level, retry, reset int64, changed bool) {
+// retry would pass (0 if this call did), until more remains and until the usage is 0, and whether s changed.
+func (s *State) Allow(l *ratelimit.Limit, cost, now int64) (level Level, retry, more, reset int64, changed bool) {
 	kind, before, stamp := Of(l), s.Level, s.Stamp
 	restamped := kind.advance(s, l, now)
 	room := kind.room(l, cost, 0)
@@ -210,9 +211,9 @@ func (s *State) Allow(l *ratelimit.Limit, cost, now int64) (level Level, retry, 
 	} else {
 		retry = kind.until(s, l, room, now)
 	}
-	level, reset = s.Level, kind.until(s, l, Level{}, now)
+	level, more, reset = s.Level, kind.until(s, l, s.nextLower(l), now), kind.until(s, l, Level{}, now)
 	if !changed {
 		s.Level, s.Stamp = before, stamp
 	}
-	return level, retry, reset, changed
+	return level, retry, more, reset, changed
 }

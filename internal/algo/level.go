@@ -19,6 +19,11 @@ func (v Level) IsZero() bool { return v == Level{} }
 // Remaining returns the whole units of l's capacity that this usage leaves.
 func (v Level) Remaining(l *ratelimit.Limit) int64 { return max(l.Capacity()-v.Ceil(), 0) }
 
+// nextLower returns the highest usage that leaves more of l's capacity than v does.
+func (v Level) nextLower(l *ratelimit.Limit) Level {
+	return Level{Units: max(min(v.Ceil(), l.Capacity())-1, 0)}
+}
+
 func (v Level) atMost(w Level) bool {
 	return v.Units < w.Units || v.Units == w.Units && v.Part <= w.Part
 }

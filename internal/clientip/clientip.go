@@ -13,6 +13,9 @@ import (
 
 const forwardedFor = "X-Forwarded-For"
 
+// UnixSocket stands for every peer that has no IP address. It is in the block reserved for discarding, so no real peer is in it.
+var UnixSocket = netip.MustParsePrefix("100::1/128")
+
 // Resolver believes X-Forwarded-For only as far as trusted proxies wrote it.
 type Resolver struct {
 	trusted  []netip.Prefix
@@ -33,14 +36,17 @@ func NewResolver(trusted []netip.Prefix) *Resolver {
 
 // Trusts reports whether peer is a trusted proxy.
 func (r *Resolver) Trusts(peer netip.Addr) bool {
+	if !peer.IsValid() {
+		peer = UnixSocket.Addr()
+	}
 	return slices.ContainsFunc(r.trusted, func(p netip.Prefix) bool { return p.Contains(peer) })
 }
 
-// Client returns the address of req's client. It is not valid if the peer has none, as on a Unix socket.
-func (r *Resolver) Client(req *http.Request) netip.Addr {
-	peer := Parse(req.RemoteAddr)
+// Client returns the address of a request's client. It is not valid if neither the peer nor a proxy gives one.
+func (r *Resolver) Client(remoteAddr string, header http.Header) netip.Addr {
+	peer := Parse(remoteAddr)
 	if r.Trusts(peer) {
-		if client := Parse(r.strategy.ClientIP(req.Header, "")); client.IsValid() {
+		if client := Parse(r.strategy.ClientIP(header, "")); client.IsValid() {
 			return client
 		}
 	}

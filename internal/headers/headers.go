@@ -41,6 +41,7 @@ func Set(h http.Header, d *ratelimit.Decision) {
 	name := string(appendString(make([]byte, 0, 32), l.Name()))
 	count, remaining := strconv.FormatInt(l.Count(), 10), strconv.FormatInt(d.Remaining, 10)
 	reset := strconv.FormatInt(Seconds(cmp.Or(d.RetryAfter, d.ResetAfter)), 10)
+	more := strconv.FormatInt(Seconds(cmp.Or(d.RetryAfter, d.MoreAfter)), 10)
 	window := ""
 	if l.Period()%time.Second == 0 { // w cannot say anything else
 		window = ";w=" + strconv.FormatInt(Seconds(l.Period()), 10)
@@ -52,7 +53,7 @@ func Set(h http.Header, d *ratelimit.Decision) {
 		h[name] = slices.Clip(values[len(values)-1:])
 	}
 	set(policyName, name+";q="+count+window)
-	set(stateName, name+";r="+remaining+";t="+reset)
+	set(stateName, name+";r="+remaining+";t="+more)
 	set(limitName, count)
 	set(remainingName, remaining)
 	set(resetName, reset)

@@ -33,6 +33,13 @@ func (l *Logger) Warn(topic, message string, args ...any) {
 	}
 }
 
+var hourly = New(nil, time.Hour)
+
+// NoKey logs that requests lack what they are keyed by, which is usually a slip in its name.
+func NoKey(missing string) {
+	hourly.Warn(missing, "ratelimit: requests without a key share one quota", "missing", missing)
+}
+
 // StoreFailed logs why a request got no decision.
 func (l *Logger) StoreFailed(err error) {
 	l.Warn("store", "ratelimit: a request was refused because its limits could not be checked", "cause", err)

@@ -85,7 +85,7 @@ func (p *Parts[P]) Undo(do func([]ratelimit.Op)) (undone bool) {
 		Uncharge(op)
 		for j := 0; j < len(op.Decisions) && refunds[i].Err == nil; j++ {
 			d, after := &op.Decisions[j], &refunds[i].Decisions[j]
-			d.Used, d.Remaining, d.ResetAfter, d.Trace = after.Used, after.Remaining, after.ResetAfter, after.Trace
+			d.Used, d.Remaining, d.MoreAfter, d.ResetAfter, d.Trace = after.Used, after.Remaining, after.MoreAfter, after.ResetAfter, after.Trace
 		}
 	}
 	return undone

@@ -53,7 +53,7 @@ func (s *server) forwardedAttributes(r *http.Request, p *policy.Policy) (policy.
 				attributes.Set(name, values[0])
 			}
 		} else if name == "ip" {
-			attributes.Set(name, s.proxies.Client(r).String())
+			attributes.Set(name, s.proxies.Client(r.RemoteAddr, r.Header).String())
 		} else if header, ok := forwarded[strings.TrimPrefix(name, "header.")]; ok {
 			values := r.Header[header]
 			if len(values) == 0 { // or the limits that match on it would silently never apply
