@@ -36,7 +36,8 @@ type Decision struct {
 	// Receipt is what a store needs to refund the claim. Callers need not read it.
 	Receipt Receipt
 	// Trace lets a fallback tell, from two decisions of [Store.Do], what others charged
-	// between them. docs/architecture.md says what it holds for each algorithm.
+	// between them. docs/architecture.md says what it holds for each algorithm. In a degraded
+	// decision, it says which fallback made the charge.
 	Trace int64
 
 	each *claimDecision // of a call with several claims
@@ -62,6 +63,7 @@ type claimDecision struct {
 	limit    *Limit
 	receipt  Receipt
 	degraded bool
+	trace    int64
 	next     *claimDecision
 }
 
@@ -114,11 +116,11 @@ func (d *Decision) stricterThan(other *Decision) bool {
 func (d *Decision) chargeFor(c Claim) (Decision, bool) {
 	part := d.each
 	if part == nil {
-		part = &claimDecision{limit: d.Limit, receipt: d.Receipt, degraded: d.Degraded}
+		part = &claimDecision{limit: d.Limit, receipt: d.Receipt, degraded: d.Degraded, trace: d.Trace}
 	}
 	for ; part != nil; part = part.next {
 		if part.receipt.Cost > 0 && part.limit != nil && c.sameState(Claim{limit: part.limit, key: part.receipt.Key}) {
-			return Decision{Limit: part.limit, Receipt: part.receipt, Degraded: part.degraded}, true
+			return Decision{Limit: part.limit, Receipt: part.receipt, Degraded: part.degraded, Trace: part.trace}, true
 		}
 	}
 	return Decision{}, false

@@ -59,26 +59,33 @@ func (l *Limiter) shutGates(ctx context.Context, t *Ticket, lead int) (shut bool
 	place := &t.Decisions[lead]
 	delay := float64(place.Delay.Microseconds())
 	var ops []Op
-	var gates []*Decision
+	var gates []int
+	var asOf []int64
 	for i, c := range t.Request.Claims {
 		if c.cost > 0 && c.limit.Algorithm().IsQueue() && !t.leads(lead, c) {
 			// Whole units are charged a little in the past, so that they end at the right time.
 			units := math.Ceil(delay / c.limit.unitTime())
-			asOf := Decision{Receipt: Receipt{At: place.Receipt.At + int64(math.Ceil(delay-units*c.limit.unitTime()))}}
-			ops = append(ops, Op{Verb: VerbRaise, Claims: []Claim{c.N(t.Decisions[i].Receipt.Cost + int64(units))}, Decisions: []Decision{asOf}})
-			gates = append(gates, &t.Decisions[i])
+			at := place.Receipt.At + int64(math.Ceil(delay-units*c.limit.unitTime()))
+			ops = append(ops, Op{Verb: VerbRaise, Claims: []Claim{c.N(t.Decisions[i].Receipt.Cost + int64(units))}, Decisions: []Decision{{Receipt: Receipt{At: at}}}})
+			gates, asOf = append(gates, i), append(asOf, at)
 		}
 	}
-	if len(ops) > 0 {
-		l.do(ctx, ops)
+	if len(ops) == 0 {
+		return true
 	}
-	shut = true
-	for i, gate := range gates {
-		// If the store has just failed, the next request may follow this one too closely.
-		if found := &ops[i].Decisions[0]; ops[i].Err == nil && found.Receipt.end(gate.Limit) > gate.Receipt.end(gate.Limit)+1 {
-			gate.Allowed, gate.RetryAfter, shut = false, found.ResetAfter, false
-		} else {
-			gate.Delay = place.Delay
+	l.do(ctx, ops)
+	shut, t.shutFor = true, map[Claim]int64{}
+	for n, i := range gates {
+		gate, raised := &t.Decisions[i], &ops[n].Decisions[0]
+		switch {
+		case ops[n].Err != nil: // the next request may follow this one too closely
+		case raised.Receipt.end(gate.Limit) > gate.Receipt.end(gate.Limit)+1:
+			gate.Allowed, gate.RetryAfter, shut = false, raised.ResetAfter, false
+		default: // the receipt now names the longer charge, so that it can be cancelled
+			cost := ops[n].Claims[0].cost
+			t.shutFor[t.claims[i]] = cost - gate.Receipt.Cost
+			gate.Receipt = Receipt{Key: gate.Receipt.Key, Cost: cost, At: asOf[n], Level: cost}
+			gate.Delay, gate.ResetAfter = place.Delay, raised.ResetAfter
 		}
 	}
 	return shut

@@ -69,13 +69,13 @@ func (t *Ticket) undo(ctx context.Context) {
 		costs = append(costs, c.cost)
 	}
 	_ = t.end(ctx, costs, true) // a failure leaves the charge
-	t.endings = nil
+	t.endings, t.shutFor = nil, nil
 }
 
 // holds reports whether the ticket's i'th claim was charged, if only at a cost of 0.
 func (t *Ticket) holds(i int) bool {
 	d := &t.decisions[i]
-	return d.Limit != nil && d.Limit.Count() > 0 && (d.Receipt.Cost > 0 || d.Allowed && t.claims[i].cost == 0)
+	return d.Limit != nil && d.Limit.Count() > 0 && (d.Receipt.Cost > 0 || t.claims[i].cost == 0 && (d.Allowed || t.Request.Verb == VerbCharge))
 }
 
 // ending is how far one claim of a ticket has been ended.
@@ -134,16 +134,17 @@ func (t *Ticket) endingOp(i int, cost int64, neverWent bool) (op Op, needed bool
 	op = Op{Verb: VerbRefund, Claims: []Claim{c.N(c.cost - cost)}, Decisions: []Decision{d}}
 	markLife := d.ResetAfter
 	if booked := d.Delay > 0 || c.limit.Algorithm().IsQueue(); booked && neverWent {
-		op.Verb = VerbCancel
+		op.Verb, op.Claims[0] = VerbCancel, c.N(c.cost+t.shutFor[c])
 	} else if cost > c.cost {
 		op.Verb, op.Claims[0], markLife = VerbBackfill, c.N(cost-c.cost), max(markLife, minMarkLife)
 		op.Decisions[0].Receipt.At = math.MaxInt64 // that is, now
 	}
 	if t.id != 0 {
-		// The mark is a queue that takes one caller. It has the claim's key, so that one script holds both.
+		// The mark is a queue that takes one caller. It has the claim's key, so that one script
+		// holds both. It is far from full, so a store that runs out of memory forgets it before any usage.
 		seconds := int64(markLife/time.Second) + 1
 		name := "ratelimit.receipt." + strconv.FormatInt(t.id, 36) + "." + strconv.Itoa(i)
-		mark := c.Under(MustLimit(Spec{Name: name, Algorithm: LeakyBucket, Count: 1, Period: time.Second, Burst: seconds})).N(seconds)
+		mark := c.Under(MustLimit(Spec{Name: name, Algorithm: LeakyBucket, Count: 1, Period: time.Second, Burst: maxCount})).N(seconds)
 		op.Once, op.Claims, op.Decisions = true, slices.Insert(op.Claims, 0, mark), slices.Insert(op.Decisions, 0, Decision{})
 	}
 	return op, true

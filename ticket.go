@@ -31,6 +31,7 @@ type Ticket struct {
 	err       error
 	turn      time.Time // when a booked place comes up
 	atGate    bool
+	shutFor   map[Claim]int64 // the units with which each gate was kept shut
 
 	mu      sync.Mutex // for ending it
 	endings []ending
@@ -56,7 +57,8 @@ func (t *Ticket) start(l *Limiter, r *Request) {
 		MaxWait: r.MaxWait, MaxQueue: r.MaxQueue, WaitForRoom: r.WaitForRoom, Verb: r.Verb, neverHold: r.neverHold,
 	}
 	t.Decisions, t.Shadow = t.decisions[:enforced:enforced], t.decisions[enforced:]
-	t.limiter, t.Held, t.StoreTime, t.err, t.turn, t.atGate, t.endings = l, 0, 0, nil, time.Time{}, false, nil
+	t.limiter, t.Held, t.StoreTime, t.err = l, 0, 0, nil
+	t.turn, t.atGate, t.shutFor, t.endings = time.Time{}, false, nil, nil
 }
 
 func (t *Ticket) outcome() Decision {
@@ -77,7 +79,7 @@ func (t *Ticket) decision() Decision {
 			if len(t.spare) == 0 {
 				t.spare = make([]claimDecision, MaxClaims)
 			}
-			t.spare[0] = claimDecision{limit: each.Limit, receipt: each.Receipt, degraded: each.Degraded, next: d.each}
+			t.spare[0] = claimDecision{limit: each.Limit, receipt: each.Receipt, degraded: each.Degraded, trace: each.Trace, next: d.each}
 			d.each, t.spare = &t.spare[0], t.spare[1:]
 		}
 	}

@@ -198,3 +198,14 @@ func TestOneUsersBacklogHoldsUpNobodyElse(t *testing.T) {
 		requests.Wait()
 	})
 }
+
+func TestCancellingReopensEveryQueue(t *testing.T) {
+	withFakeTime(t, func(w waiter) {
+		all, user := named("all", ratelimit.LeakyBucket, 30, time.Second).For(""), named("user", ratelimit.LeakyBucket, 7, time.Second).For("a")
+		w.admit(0, all.N(20))
+		ticket := w.admit(time.Minute, all, user)
+		require.True(w.t, ticket.Allowed)
+		require.NoError(w.t, ticket.Cancel(w.t.Context()))
+		assert.Equal(w.t, []int{20, 0}, []int{w.used(all), w.used(user)})
+	})
+}

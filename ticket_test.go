@@ -142,6 +142,28 @@ func TestAShadowLimitCountsWhatAQueueDenies(t *testing.T) {
 	})
 }
 
+func TestACostOfNothingCanBeSettledUp(t *testing.T) {
+	withFakeTime(t, func(w waiter) {
+		c := newLimit(ratelimit.FixedWindow, 100, time.Hour).For("k")
+		for _, want := range []int{150, 300} {
+			ticket, err := w.Admit(w.t.Context(), ratelimit.Request{Verb: ratelimit.VerbCharge, Claims: []ratelimit.Claim{c.N(0)}})
+			require.NoError(w.t, err)
+			require.NoError(w.t, ticket.Settle(w.t.Context(), c.N(150)))
+			assert.Equal(w.t, want, w.used(c))
+		}
+	})
+}
+
+func TestMarksEvictNoUsage(t *testing.T) {
+	w := waiter{Limiter: ratelimit.New(local.New(&local.Options{MaxKeys: 100})), t: t}
+	busy, user := newLimit(ratelimit.SlidingWindow, 1e6, time.Hour).For("busy").N(1000), newLimit(ratelimit.SlidingLog, 10, time.Hour).For("user")
+	w.admit(0, user)
+	for range 500 {
+		require.NoError(t, w.travel(w.admit(0, busy)).Settle(t.Context()))
+	}
+	assert.Equal(t, []int{1, 500_000}, []int{w.used(user), w.used(busy)})
+}
+
 func TestWaitSaysHowLongItSlept(t *testing.T) {
 	withFakeTime(t, func(w waiter) {
 		c := newLimit(ratelimit.FixedWindow, 1, time.Minute).For("k")

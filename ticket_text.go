@@ -12,7 +12,7 @@ import (
 )
 
 // A ticket's text is base64url of varints and counted strings: a version, an id, and each
-// charge; then a CRC, which catches damage. Version 1 has one more number after the id.
+// charge; then a CRC, which catches damage. Version 1 has one more number after the id, and no Trace.
 const textVersion = 2
 
 // What else is known of a charge.
@@ -54,6 +54,9 @@ func (t *Ticket) MarshalText() ([]byte, error) {
 		b = append(appendInts(b, int64(len(c.key))), c.key...)
 		b = appendInts(b, int64(spec.Algorithm), spec.Count, int64(spec.Period), spec.Burst, int64(spec.Slots))
 		b = appendInts(b, cost, d.Receipt.At, d.Receipt.Level, d.Receipt.Part, flags, int64(d.ResetAfter))
+		if d.Degraded {
+			b = appendInts(b, d.Trace)
+		}
 	}
 	return base64.RawURLEncoding.AppendEncode(nil, binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))), nil
 }
@@ -81,7 +84,7 @@ func (l *Limiter) Resume(text []byte) (*Ticket, error) {
 	var request Request
 	var decisions []Decision
 	for len(r.rest) > 0 && len(decisions) < 2*MaxClaims {
-		c, d, shadow := r.charge()
+		c, d, shadow := r.charge(version)
 		if decisions = append(decisions, d); shadow || len(request.Shadow) > 0 {
 			request.Shadow = append(request.Shadow, c)
 		} else {
@@ -126,7 +129,7 @@ func (r *textReader) text(longest int) (text string) {
 	return text
 }
 
-func (r *textReader) charge() (c Claim, d Decision, shadow bool) {
+func (r *textReader) charge(version int64) (c Claim, d Decision, shadow bool) {
 	name, key := r.text(len(r.rest)), r.text(maxKeyLen+1)
 	limit, err := NewLimit(Spec{
 		Name: name, Algorithm: Algorithm(r.int(math.MaxUint8)), Count: r.int(maxCount),
@@ -143,6 +146,9 @@ func (r *textReader) charge() (c Claim, d Decision, shadow bool) {
 	flags := r.int(allFlags)
 	if d.Degraded, d.ResetAfter = flags&flagDegraded != 0, time.Duration(r.int(math.MaxInt64)); flags&flagBooked != 0 {
 		d.Delay = time.Microsecond // how far ahead no longer matters
+	}
+	if d.Degraded && version > 1 {
+		d.Trace = r.int(math.MaxInt64)
 	}
 	return Claim{limit: limit, key: key, cost: d.Receipt.Cost}, d, flags&flagShadow != 0
 }

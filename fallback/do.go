@@ -158,6 +158,9 @@ func (s *Store) standIn(op *ratelimit.Op, mayHaveRun bool) {
 	case op.Verb == ratelimit.VerbCredit:
 		s.creditHere(op, mayHaveRun)
 		return
+	case op.Verb == ratelimit.VerbRaise && len(op.Claims) == 1 && op.Claims[0].Limit().Algorithm().IsQueue() && !isBlock(op.Claims[0]):
+		s.raiseQueue(op)
+		return
 	case op.Verb == ratelimit.VerbReset || op.Verb == ratelimit.VerbRaise:
 		s.refuse(op)
 		return
@@ -171,6 +174,7 @@ func (s *Store) standIn(op *ratelimit.Op, mayHaveRun bool) {
 	}
 	s.weigh(op, true, func(j *judge, h held, i int) {
 		j.grant(h, op.Claims[i], j.bases[i], as, &op.Decisions[i])
+		op.Decisions[i].Trace = s.id
 		s.listIfOwing(h, op.Claims[i])
 	})
 	for i, c := range op.Claims {

@@ -10,6 +10,8 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"math"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,6 +44,7 @@ type Options struct {
 type Store struct {
 	primary ratelimit.Store
 	mode    Mode
+	id      int64 // the Trace of what is granted here
 
 	records *table.Table[record]
 	shards  *shards
@@ -65,7 +68,7 @@ func New(primary ratelimit.Store, opts *Options) *Store {
 	}
 	running, stop := context.WithCancel(context.Background())
 	s := &Store{
-		primary: primary, mode: o.Mode, running: running,
+		primary: primary, mode: o.Mode, id: 1 + rand.Int64N(math.MaxInt64), running: running,
 		records: table.New[record](maxKeys), census: newCensus(max(o.Instances, 1)), clock: newClock(),
 	}
 	s.shards = newShards(primary, cmp.Or(o.Logger, slog.Default()), func(sh *shard) {

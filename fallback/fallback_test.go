@@ -329,7 +329,7 @@ func TestRefundsGoToWhoeverCharged(t *testing.T) {
 		early, late := f.allow(in, c.N(10)), f.allow(in, c.N(5))
 		require.NoError(f, in.Refund(f.Context(), early, c.N(7)))
 		require.NoError(f, in.Refund(f.Context(), shared, c.N(20)))
-		assert.EqualValues(f, 40-3-5, f.allow(in, c.N(0)).Remaining)
+		assert.EqualValues(f, 50-3-5, f.allow(in, c.N(0)).Remaining)
 		f.restore()
 		assert.Equal(f, 3+5, f.used(c))
 		require.NoError(f, in.Refund(f.Context(), late, c.N(5)))

@@ -25,11 +25,14 @@ func returned(op *ratelimit.Op) ratelimit.Claim {
 	return c.N(max(min(c.Cost(), op.Decisions[0].Receipt.Cost), 0))
 }
 
+// granted reports whether d's charge was made here.
+func (s *Store) granted(d *ratelimit.Decision) bool { return d.Degraded && d.Trace == s.id }
+
 // takeBack refunds one claim from the ledger, if its charge is still there. What the
 // primary holds it leaves in op, or postpones. It reports whether op is answered.
 func (s *Store) takeBack(op *ratelimit.Op, state int32) (answered bool) {
 	c, earlier := returned(op), &op.Decisions[0]
-	if state != down && (!earlier.Degraded || isBlock(c)) {
+	if state != down && (!s.granted(earlier) || isBlock(c)) {
 		return false
 	}
 	if isBlock(c) {
@@ -40,7 +43,7 @@ func (s *Store) takeBack(op *ratelimit.Op, state int32) (answered bool) {
 	defer h.unlock()
 	now, left, from := s.clock.now(), c.Cost(), int64(0)
 	book := h.open(now)
-	if earlier.Degraded {
+	if s.granted(earlier) {
 		left = h.refundGrant(op.Verb, c, &earlier.Receipt, now)
 		if book.sum(sent) > crumb {
 			from = now + settling
@@ -72,7 +75,9 @@ func (r *record) refundGrant(verb ratelimit.Verb, c ratelimit.Claim, receipt *ra
 	}
 	units -= g.take(units, owed, forced)
 	g.take(units, told)
-	return int64(units + 0.5)
+	forgiven := min(units, g.forgiven)
+	g.forgiven -= forgiven
+	return int64(units - forgiven + 0.5)
 }
 
 // refundOf is a refund to send, no earlier than from, for as long as the charge counts.
@@ -82,11 +87,18 @@ func refundOf(verb ratelimit.Verb, c ratelimit.Claim, charge ratelimit.Decision,
 	return pendingReturn{op: newOp(verb, c, charge), from: from, until: algo.Of(c.Limit()).Expiry(c.Limit(), &charge.Receipt)}
 }
 
-// postpone keeps a refund or a credit for the primary.
+// postpone keeps a refund or a credit for the primary. A refund takes effect here at once.
 func (s *Store) postpone(h held, r pendingReturn) {
 	c, now := r.op.Claims[0], s.clock.now()
 	if h.open(now).postpone(r); h.known.At == 0 && len(h.ledger.grants) == 0 { // nothing else keeps the record
 		h.shard.RankBy(h.position, c.Limit(), 0, now, r.until-now)
+	}
+	if charge := &r.op.Decisions[0].Receipt; r.op.Verb == ratelimit.VerbRefund && charge.At <= h.known.At && now < r.until {
+		units := min(c.Cost(), charge.Cost)
+		if c.Limit().Algorithm().IsBucket() { // the rest has drained
+			units = min(units, int64(float64(r.until-now)*algo.Rate(c.Limit())+0.5))
+		}
+		h.lower(units, now)
 	}
 	s.listIfOwing(h, c)
 }
@@ -100,7 +112,13 @@ func (s *Store) takeBackLater(op *ratelimit.Op, pending *ratelimit.Pending, mayH
 	refund := refundOf(op.Verb, c, op.Decisions[0], 0)
 	acknowledge(op)
 	s.work(func() {
-		if pending == nil || errors.Is(pending.Await().Err, ratelimit.ErrNotRun) {
+		late := ratelimit.Op{Err: ratelimit.ErrNotRun}
+		if pending != nil {
+			late = pending.Await()
+		}
+		if late.Err == nil {
+			s.observe(sighting{verb: late.Verb, claim: c, decision: &late.Decisions[0]})
+		} else if errors.Is(late.Err, ratelimit.ErrNotRun) {
 			h := s.lock(c)
 			defer h.unlock()
 			s.postpone(h, refund)
@@ -114,7 +132,8 @@ func (s *Store) adjustOnce(ctx context.Context, op *ratelimit.Op) {
 	c, earlier := op.Claims[1], &op.Decisions[1]
 	h := s.lock(c)
 	g := h.open(s.clock.now()).grantOf(untilOf(c.Limit(), earlier.Receipt.At))
-	grantedHere := earlier.Degraded && g.total()-g.units[told] > crumb
+	wasGranted := s.granted(earlier)
+	grantedHere := wasGranted && g.total()-g.units[told]+g.forgiven > crumb
 	h.unlock()
 
 	switch {
@@ -125,13 +144,26 @@ func (s *Store) adjustOnce(ctx context.Context, op *ratelimit.Op) {
 	default:
 		ops, attempt := []ratelimit.Op{*op}, s.shards.attempt()
 		s.primary.Do(ctx, ops)
-		if op.Err = ops[0].Err; op.Err != nil {
-			s.shards.blame(op).failed(attempt, op.Err)
-		} else if op.Decisions[0].Allowed {
-			s.observe(sighting{verb: ratelimit.VerbAllow, claim: op.Claims[0], decision: &op.Decisions[0]})
-			s.observe(sighting{verb: op.Verb, claim: c, decision: &op.Decisions[1]})
+		if op.Err = ops[0].Err; op.Err == nil {
+			s.observeOnce(op, wasGranted)
+			return
+		}
+		s.shards.blame(op).failed(attempt, op.Err)
+		if pending, ok := errors.AsType[*ratelimit.Pending](op.Err); ok {
+			s.work(func() { s.observeOnce(new(pending.Await()), wasGranted) })
 		}
 	}
+}
+
+// observeOnce takes in the answer to a guarded operation. Its mark matters here only if this instance might act on the charge alone.
+func (s *Store) observeOnce(op *ratelimit.Op, keepMark bool) {
+	if op.Err != nil || !op.Decisions[0].Allowed {
+		return
+	}
+	if keepMark {
+		s.observe(sighting{verb: ratelimit.VerbAllow, claim: op.Claims[0], decision: &op.Decisions[0]})
+	}
+	s.observe(sighting{verb: op.Verb, claim: op.Claims[1], decision: &op.Decisions[1]})
 }
 
 // creditHere lowers the usage that is known here, oldest first. The primary is told if it answers soon.
@@ -143,7 +175,7 @@ func (s *Store) creditHere(op *ratelimit.Op, mayHaveRun bool) {
 		h, now := s.lock(c), s.clock.now()
 		book, l := h.open(now), c.Limit()
 		known := min(algo.Ceil(algo.Of(l).Left(l, h.known, now)), c.Cost())
-		h.known.Used -= min(known, h.known.Used)
+		h.lower(known, now)
 		left, neverSent := float64(c.Cost()-known), 0.0
 		for i := range book.grants {
 			left -= book.grants[i].take(left, told)

@@ -79,7 +79,7 @@ func (s *Store) observe(seen sighting) (contradicts bool) {
 			h.open(s.clock.now()) // grants have been draining behind the old reading
 		}
 		h.moveOn(seen, next, votes)
-		if h.tidy(); h.ledger == nil || len(h.ledger.grants) == 0 {
+		if h.tidy(); h.ledger.isEmpty() {
 			h.rank(d)
 		}
 	}
@@ -128,7 +128,7 @@ func (s *Store) investigate(ctx context.Context, seen sighting, patient bool) (l
 	}
 	health := sh.health()
 	h := s.lock(c)
-	if lost = h.known.At < health.emptiedAt || h.isLost(); lost {
+	if lost = h.predates(health.emptiedAt) || h.isLost(); lost {
 		h.open(s.clock.now()).lost = true
 		s.listIfOwing(h, c)
 	}
@@ -200,7 +200,11 @@ func (s *Store) reconcile(here, there *ratelimit.Op, emptied bool) {
 		}
 		book.resolve(until, float64(granted.Cost), fate)
 		if charged && (!went || misdated) {
-			book.postpone(refundOf(ratelimit.VerbRefund, c, there.Decisions[i], 0))
+			verb := ratelimit.VerbRefund
+			if booked := l.Algorithm().IsQueue() || there.Decisions[i].Delay > 0; booked && here.Err != nil { // the caller left, and others may be booked behind
+				verb = ratelimit.VerbCancel
+			}
+			book.postpone(refundOf(verb, c, there.Decisions[i], 0))
 			book.lost = book.lost || emptied // raising that came before this refund would fall short
 		}
 		s.listIfOwing(h, c)

@@ -49,11 +49,15 @@ type grant struct {
 	units [statuses]float64
 	// refusedAt is when the capacity first had no room for what is owed, or 0.
 	refusedAt int64
+	// forgiven is units that never fitted. The primary must not be sent a refund of those.
+	forgiven float64
 }
 
 func (g *grant) total() float64 {
 	return g.units[told] + g.units[sent] + g.units[owed] + g.units[forced]
 }
+
+func (g *grant) isSpent() bool { return g.total()+g.forgiven < crumb }
 
 // take removes up to units from the statuses given, in that order, and returns how many it found.
 func (g *grant) take(units float64, from ...status) (taken float64) {
@@ -85,10 +89,11 @@ func (b *ledger) age(l *ratelimit.Limit, knownUntil, now int64) {
 	if l.Algorithm().IsBucket() && len(b.grants) > 0 {
 		draining := max(now-max(b.agedAt, knownUntil), 0)
 		b.grants[0].take(float64(draining)*rate, told, sent, owed, forced)
+		b.grants[0].forgiven = max(b.grants[0].forgiven-float64(draining)*rate, 0)
 	}
 	b.unused += float64(max(now-b.agedAt, 0)) * rate
 	b.agedAt = max(b.agedAt, now)
-	b.grants = slices.DeleteFunc(b.grants, func(g grant) bool { return g.until <= now || g.total() < crumb })
+	b.grants = slices.DeleteFunc(b.grants, func(g grant) bool { return g.until <= now || g.isSpent() })
 }
 
 // add enters units that were granted at some time, and returns the time from which they count.
@@ -150,8 +155,11 @@ func (b *ledger) dropTold() {
 	for i := range b.grants {
 		b.grants[i].units[told] = 0
 	}
-	b.grants = slices.DeleteFunc(b.grants, func(g grant) bool { return g.total() < crumb })
+	b.grants = slices.DeleteFunc(b.grants, func(g grant) bool { return g.isSpent() })
 }
+
+// isEmpty reports whether nothing that was granted here still counts.
+func (b *ledger) isEmpty() bool { return b == nil || b.sum(told, sent, owed, forced) < crumb }
 
 // isAhead reports whether the key has usage that the primary would not count if it were asked now.
 func (b *ledger) isAhead() bool { return b != nil && (b.lost || b.sum(sent, owed, forced) > crumb) }

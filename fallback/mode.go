@@ -47,7 +47,7 @@ func (m *Mode) UnmarshalText(text []byte) error {
 
 // decide answers a claim in a mode that keeps no share. d holds the receipt of a Charge.
 func (m Mode) decide(c ratelimit.Claim, d *ratelimit.Decision) {
-	*d = ratelimit.Decision{Limit: c.Limit(), Degraded: true, Receipt: d.Receipt}
+	*d = ratelimit.Decision{Limit: c.Limit(), Degraded: true, Receipt: d.Receipt, Trace: d.Trace}
 	switch {
 	case algo.TooLarge(c):
 		d.Never = true

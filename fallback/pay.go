@@ -91,7 +91,7 @@ func (s *Store) markLost(sh *shard, emptiedAt int64) {
 		now := s.clock.now()
 		for key, r := range part.All() {
 			counts := r.known.Until > now || r.ledger != nil
-			if counts && r.known.At < emptiedAt && s.shards.nameOf(key.Text) == name {
+			if counts && r.predates(emptiedAt) && s.shards.nameOf(key.Text) == name {
 				r.open(now).lost = true
 				s.list(r, r.claim(key.Text))
 				keys++
@@ -212,7 +212,9 @@ func (s *Store) settle(p *payment, op *ratelimit.Op) {
 			book.postpone(*p.source)
 		}
 	case op.Verb == ratelimit.VerbRaise:
-		book.lost = errors.Is(op.Err, ratelimit.ErrUnavailable)
+		if book.lost = errors.Is(op.Err, ratelimit.ErrUnavailable); op.Err == nil {
+			h.raisedAt = op.Decisions[0].Receipt.At
+		}
 	case notRun:
 		book.resolve(p.until, p.units, p.was)
 	default:
@@ -229,7 +231,7 @@ func (s *Store) settle(p *payment, op *ratelimit.Op) {
 // offerAgain returns how many of some units that did not fit the capacity are still to be owed.
 func (g *grant) offerAgain(units float64, now int64) float64 {
 	if g.refusedAt = cmp.Or(g.refusedAt, now); units < crumb || now-g.refusedAt >= offerFor {
-		g.refusedAt = 0
+		g.refusedAt, g.forgiven = 0, g.forgiven+max(units, 0)
 		return 0
 	}
 	return units

@@ -11,13 +11,14 @@ import (
 // record is all that this instance knows of one key. Its usage, as seen from here, is what
 // the primary last said, plus what is in flight, plus what the ledger holds.
 type record struct {
-	limit   *ratelimit.Limit // of the latest call
-	longKey *ratelimit.Claim // if its key was shortened, and so cannot be made again from the table's copy
-	known   algo.Reading
-	ages    ages
-	flight  int64 // units whose callers are waiting for the primary
-	traffic traffic
-	ledger  *ledger // nil while the primary knows everything
+	limit    *ratelimit.Limit // of the latest call
+	longKey  *ratelimit.Claim // if its key was shortened, and so cannot be made again from the table's copy
+	known    algo.Reading
+	raisedAt int64 // when the primary was last told of usage that it had lost
+	ages     ages
+	flight   int64 // units whose callers are waiting for the primary
+	traffic  traffic
+	ledger   *ledger // nil while the primary knows everything
 }
 
 // reorder is how many microseconds late a reading may be seen. One that seems later
@@ -50,6 +51,21 @@ func (r *record) claim(key string) ratelimit.Claim {
 		return r.longKey.Under(r.limit)
 	}
 	return r.limit.For(key)
+}
+
+// predates reports whether the primary has been neither read nor told since some time.
+func (r *record) predates(t int64) bool { return max(r.known.At, r.raisedAt) < t }
+
+// lower takes units out of the reading, as the primary will when it is told.
+func (r *record) lower(units, now int64) {
+	left := algo.Of(r.limit).Left(r.limit, r.known, now)
+	if !r.limit.Algorithm().IsBucket() {
+		r.known.Used -= min(units, int64(left))
+	} else if left > 0 {
+		taken := min(float64(units), left)
+		r.known.Used -= int64(taken)
+		r.known.Until -= int64(float64(r.known.Until-now) * taken / left)
+	}
 }
 
 // isLost reports whether the primary is yet to be told of usage that it has lost.

@@ -93,7 +93,7 @@ func (j *judge) test(r *record, c ratelimit.Claim, scale float64, d *ratelimit.D
 // sketch is of the share.
 func (j *judge) mayExceedShare(r *record, c ratelimit.Claim) bool {
 	book, l, cost := r.ledger, c.Limit(), float64(c.Cost())
-	if len(book.grants) == 0 {
+	if book.isEmpty() {
 		return true
 	}
 	paidFor := book.unused >= cost-crumb
@@ -126,4 +126,24 @@ func (j *judge) grant(h held, c ratelimit.Claim, basis float64, as status, d *ra
 	level := j.ask.State.Level
 	d.Used, d.Remaining, d.MoreAfter, d.ResetAfter = after.Used, after.Remaining, after.MoreAfter, after.ResetAfter
 	d.Receipt = ratelimit.Receipt{Key: c.Key(), Cost: c.Cost(), At: at, Level: level.Units, Part: level.Part}
+}
+
+// raiseQueue keeps this instance's share of a queue shut for as long as a raise would keep the whole.
+func (s *Store) raiseQueue(op *ratelimit.Op) {
+	c, d := op.Claims[0], &op.Decisions[0]
+	j := judges.Get().(*judge)
+	defer judges.Put(j)
+	h := s.lock(c)
+	defer h.unlock()
+	j.maxDelay, j.now = 0, s.clock.now()
+	book := h.open(j.now)
+	wanted := float64(c.Cost()) - float64(max(j.now-d.Receipt.At, 0))*algo.Rate(c.Limit())
+
+	j.look(h.record, c.N(0), book.scale, false, d)
+	found := j.ask.State.Level
+	if missing := wanted - j.sketch.Total(); missing > 0 {
+		book.add(c.Limit(), missing/book.scale, told, j.now) // it is time, not usage, so nothing is owed
+		j.look(h.record, c.N(0), book.scale, false, d)
+	}
+	d.Allowed, d.RetryAfter, d.Receipt.Level, d.Receipt.Part = true, 0, found.Units, found.Part
 }
