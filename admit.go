@@ -119,7 +119,7 @@ func (t *Ticket) patience(ctx context.Context) patience {
 		return patience{}
 	}
 	left := Forever
-	if deadline, ok := ctx.Deadline(); ok {
+	if deadline, ok := ctx.Deadline(); ok && !r.neverHold { // Reserve's context bounds only the call
 		left = time.Until(deadline)
 	}
 	return patience{forLimits: min(max(r.MaxWait, 0)-t.Held, left), inQueues: min(max(r.MaxWait, r.MaxQueue)-t.Held, left)}

@@ -218,3 +218,16 @@ func FuzzResume(f *testing.F) {
 		}
 	})
 }
+
+func TestReserveBooksBeyondItsContextsDeadline(t *testing.T) {
+	withFakeTime(t, func(w waiter) {
+		c := newLimit(ratelimit.LeakyBucket, 10, 10*time.Second).For("k")
+		ctx, cancel := context.WithTimeout(w.t.Context(), 20*time.Millisecond)
+		defer cancel()
+		for place := range 3 {
+			d, err := w.Reserve(ctx, time.Minute, c)
+			require.NoError(w.t, err)
+			assert.Equal(w.t, time.Duration(place)*time.Second, d.Delay)
+		}
+	})
+}

@@ -3,6 +3,7 @@ package fallback_test
 import (
 	"context"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -237,6 +238,7 @@ func TestAFrozenRedisHoldsUpNobodyAndNothingPilesUp(t *testing.T) {
 	in := newInstance(t, redislimit.New(redistest.Client(t, server.Addr), nil), fallback.Options{})
 	l := newLimit(ratelimit.TokenBucket, 1e9, time.Second)
 	in.awaitShared(t, l.For("k"), 0)
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // during a collection, NumGoroutine can count dead goroutines
 	before := runtime.NumGoroutine()
 	server.Freeze()
 	defer server.Thaw()
