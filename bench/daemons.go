@@ -54,15 +54,20 @@ func writeEnvoyFiles(t redistest.TB, files ...string) string {
 	return dir
 }
 
-// startEnvoys runs envoyproxy/ratelimit, kept to loopback.
+// startEnvoys runs envoyproxy/ratelimit.
 func startEnvoys(t redistest.TB, redis, dir string, env ...string) *daemon {
+	return startFromEnv(t, tool(t, envoyDaemon), redis, dir, env...)
+}
+
+// startFromEnv runs a program that takes envoyproxy/ratelimit's variables, kept to loopback.
+func startFromEnv(t redistest.TB, program, redis, dir string, env ...string) *daemon {
 	d := newDaemon(t)
 	port := func(addr string) string { return addr[strings.Index(addr, ":")+1:] }
 	d.Process = redistest.StartProcess(t, d.http, append(env,
 		"HOST=127.0.0.1", "GRPC_HOST=127.0.0.1", "DEBUG_HOST=127.0.0.1", "USE_STATSD=false", "DISABLE_STATS=true",
 		"PORT="+port(d.http), "GRPC_PORT="+port(d.grpc), "DEBUG_PORT="+port(d.admin),
 		"REDIS_SOCKET_TYPE=tcp", "REDIS_URL="+redis, "RUNTIME_ROOT="+filepath.Dir(filepath.Dir(dir)), "RUNTIME_SUBDIRECTORY=ratelimit", "RUNTIME_WATCH_ROOT=false",
-	), tool(t, envoyDaemon))
+	), program)
 	return d
 }
 

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -16,12 +18,22 @@ import (
 	"github.com/ratelimit/ratelimit/internal/redistest"
 )
 
-// TestWeAnswerAsEnvoysServiceDoes gives both services the same random files and requests.
+// TestWeAnswerAsEnvoysServiceDoes gives both services the same environment, random files and requests.
 // It stays clear of the differences that docs/envoy.md lists: no _ in keys or values, * only
 // at the end of a value, no quota mode, no mere check of a limit of 0,
 // and none of the features that this version predates.
 func TestWeAnswerAsEnvoysServiceDoes(t *testing.T) {
-	const domains, requests = 25, 10_000
+	t.Run("defaults", func(t *testing.T) { compare(t, 10_000) })
+	t.Run("headers", func(t *testing.T) {
+		compare(t, 3000, "LIMIT_RESPONSE_HEADERS_ENABLED=true", "LIMIT_LIMIT_HEADER=x-limit")
+	})
+	t.Run("shadow", func(t *testing.T) {
+		compare(t, 3000, "SHADOW_MODE=true", "MERGE_DOMAIN_CONFIG=true", "CACHE_KEY_PREFIX=a_")
+	})
+}
+
+func compare(t *testing.T, requests int, env ...string) {
+	const domains = 25
 	g := generator{Rand: rand.New(rand.NewPCG(7, 7))}
 	var files []string
 	for i := range domains {
@@ -30,9 +42,11 @@ func TestWeAnswerAsEnvoysServiceDoes(t *testing.T) {
 		require.NoError(t, err)
 		files = append(files, string(text))
 	}
-	dir, redis := writeEnvoyFiles(t, files...), redistest.Start(t)
-	our := dialRLS(t, startOurs(t, "--envoy-config", dir, "--redis", "redis://"+redis.Addr, "--redis-timeout", "30s").grpc)
-	their := dialRLS(t, startEnvoys(t, redis.Addr, dir).grpc)
+	dir, redis, ours := writeEnvoyFiles(t, files...), redistest.Start(t), filepath.Join(t.TempDir(), "ratelimit")
+	require.NoError(t, os.Symlink(tool(t, ourDaemon), ours))
+	env = append(env, "RATELIMITD_REDIS_TIMEOUT=30s") // the fallback has tests of its own
+	our := dialRLS(t, startFromEnv(t, ours, redis.Addr, dir, env...).grpc)
+	their := dialRLS(t, startEnvoys(t, redis.Addr, dir, env...).grpc)
 
 	seen := map[string]int{}
 	for i := range requests {
@@ -45,6 +59,14 @@ func TestWeAnswerAsEnvoysServiceDoes(t *testing.T) {
 		got, err := our.ShouldRateLimit(t.Context(), req)
 		require.NoError(t, err)
 		require.Equal(t, want.GetOverallCode(), got.GetOverallCode(), "request %d: %v", i, req)
+		require.Len(t, got.GetResponseHeadersToAdd(), len(want.GetResponseHeadersToAdd()))
+		for j, w := range want.GetResponseHeadersToAdd() {
+			header := got.GetResponseHeadersToAdd()[j]
+			require.Equal(t, w.GetKey(), header.GetKey())
+			if w.GetKey() != "RateLimit-Reset" { // the statuses' times are compared below
+				require.Equal(t, w.GetValue(), header.GetValue(), "request %d: %v", i, req)
+			}
+		}
 		require.Len(t, got.GetStatuses(), len(want.GetStatuses()))
 		for j, w := range want.GetStatuses() {
 			require.Equal(t, describe(w), describe(got.GetStatuses()[j]), "request %d, descriptor %d: %v", i, j, req)
@@ -55,7 +77,7 @@ func TestWeAnswerAsEnvoysServiceDoes(t *testing.T) {
 	t.Log(seen)
 	require.Len(t, seen, 5)
 	for kind, n := range seen {
-		require.Greater(t, n, 200, kind)
+		require.Greater(t, n, requests/50, kind)
 	}
 }
 

@@ -93,9 +93,9 @@ func TestTLSAndTokens(t *testing.T) {
 	certFile, keyFile := cert.CertFile, cert.KeyFile
 	r := servicetest.Serve(t, "--envoy-config", servicetest.EnvoyDir(t), "--token", "s3cret", "--tls-cert", certFile, "--tls-key", keyFile,
 		"--grpc-tls-cert", certFile, "--grpc-tls-key", keyFile, "--grpc-client-ca", certFile)
-	own, err := loadTLS(certFile, keyFile, certFile)
+	own, err := tls.LoadX509KeyPair(certFile, keyFile)
 	require.NoError(t, err)
-	anonymous, known := &tls.Config{RootCAs: own.ClientCAs}, &tls.Config{RootCAs: own.ClientCAs, Certificates: own.Certificates}
+	anonymous, known := cert.Client, &tls.Config{RootCAs: cert.Client.RootCAs, Certificates: []tls.Certificate{own}}
 
 	resp, err := (&http.Client{Transport: &http.Transport{TLSClientConfig: anonymous}}).Post("https://"+r.Addr+"/json", "", nil)
 	require.NoError(t, err)

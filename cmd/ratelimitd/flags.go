@@ -1,8 +1,6 @@
 package main
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,22 +11,30 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/admin"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/envoy"
 	"github.com/ratelimit/ratelimit/fallback"
+	"github.com/ratelimit/ratelimit/internal/clientip"
 )
 
 type serveCmd struct {
 	Policy      string `placeholder:"FILE" help:"The policy. It reloads on change and on SIGHUP. Without it or --envoy-config, a small built-in one is served."`
 	EnvoyConfig string `placeholder:"DIR" help:"Serve Envoy's rate limit protocol from the files of envoyproxy/ratelimit."`
 
+	EnvoyMergeDomains bool `help:"Let several of those files add to one domain."`
+	EnvoyShadow       bool `help:"Count and report Envoy's requests, but deny none."`
+
 	Redis        string        `group:"Redis" placeholder:"URL" help:"redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://. Without it, limits are kept in memory."`
 	RedisPrefix  string        `group:"Redis" default:"rl:" help:"Starts every key."`
+	RedisCA      string        `group:"Redis" name:"redis-ca" placeholder:"FILE" help:"An authority to trust for rediss://, besides the system's."`
+	RedisTLSCert string        `group:"Redis" name:"redis-tls-cert" placeholder:"FILE" and:"redis-tls" help:"A client certificate for rediss://."`
+	RedisTLSKey  string        `group:"Redis" name:"redis-tls-key" placeholder:"FILE" and:"redis-tls" help:"Its key."`
 	RedisTimeout time.Duration `group:"Redis" default:"100ms" help:"How long Redis may stay silent before the fallback answers."`
 	Fallback     fallback.Mode `group:"Redis" default:"local_share" help:"When Redis is down: local_share, allow_all or deny_all."`
 	Instances    int           `group:"Redis" placeholder:"N" help:"The number of replicas to assume when starting with Redis down. Without it, a replica is not ready until it has reached Redis."`
 
-	Listen         string    `group:"Decisions" default:"127.0.0.1:8080" help:"Address of the JSON API and forward auth."`
-	GRPCListen     string    `group:"Decisions" name:"grpc-listen" default:"127.0.0.1:8081" help:"Address of Envoy's gRPC service, with --envoy-config."`
-	TrustedProxies []network `group:"Decisions" default:"127.0.0.0/8,::1" help:"Addresses and CIDR ranges that may use forward auth."`
+	Listen         string    `group:"Decisions" default:"127.0.0.1:8080" help:"Address of the JSON API and forward auth, or unix:///path."`
+	GRPCListen     string    `group:"Decisions" name:"grpc-listen" default:"127.0.0.1:8081" help:"Address of Envoy's gRPC service, with --envoy-config, or unix:///path."`
+	TrustedProxies []network `group:"Decisions" default:"127.0.0.0/8,::1,unix" help:"Addresses and CIDR ranges that may use forward auth. unix stands for a Unix socket."`
 	Token          string    `group:"Decisions" help:"Bearer token that the JSON API and gRPC then require."`
 	TLSCert        string    `group:"Decisions" name:"tls-cert" placeholder:"FILE" and:"tls" help:"Certificate for TLS on --listen."`
 	TLSKey         string    `group:"Decisions" name:"tls-key" placeholder:"FILE" and:"tls" help:"Its key."`
@@ -38,11 +44,16 @@ type serveCmd struct {
 	GRPCClientCA         string        `group:"Decisions" name:"grpc-client-ca" placeholder:"FILE" help:"Require gRPC clients to have a certificate from this authority."`
 	GRPCMaxConnectionAge time.Duration `group:"Decisions" name:"grpc-max-connection-age" default:"24h" help:"Make clients reconnect after this long, so that they find new replicas."`
 
-	AdminListen string `group:"Admin" default:"127.0.0.1:8090" help:"Address of the page, metrics and key resets."`
-	AdminToken  string `group:"Admin" help:"Bearer token for it. Required off loopback."`
+	AdminListen   string `group:"Admin" default:"127.0.0.1:8090" help:"Address of the page, metrics and key resets."`
+	AdminToken    string `group:"Admin" help:"Bearer token for it. Required off loopback."`
+	MetricsListen string `group:"Admin" placeholder:"ADDRESS" help:"Serve the metrics here too, alone and with no token."`
 
 	LogLevel  slog.Level `default:"info" help:"debug, info, warn or error."`
 	LogFormat string     `default:"text" enum:"text,json" help:"text or json."`
+
+	// These are set only from envoyproxy/ratelimit's variables.
+	redisAnyName, envoyAtomic, envoyNeedsDomain bool
+	envoyHeaders                                *envoy.HeaderNames
 }
 
 // Validate is called by kong.
@@ -59,16 +70,22 @@ func (c *serveCmd) Validate() error {
 		return errors.New("--grpc-tls-cert needs --envoy-config")
 	case c.GRPCClientCA != "" && c.GRPCTLSCert == "":
 		return errors.New("--grpc-client-ca needs --grpc-tls-cert")
+	case c.RedisCA+c.RedisTLSCert != "" && !strings.HasPrefix(strings.ToLower(c.Redis), "rediss"):
+		return errors.New("--redis-ca and --redis-tls-cert need a rediss:// URL")
 	case c.RedisTimeout < 0 || c.Instances < 0:
 		return errors.New("--redis-timeout and --instances must not be negative")
 	}
 	return nil
 }
 
-// network is a CIDR range, or one address.
+// network is a CIDR range, one address, or the word unix.
 type network netip.Prefix
 
 func (n *network) UnmarshalText(text []byte) error {
+	if strings.EqualFold(strings.TrimSpace(string(text)), "unix") {
+		*n = network(clientip.UnixSocket)
+		return nil
+	}
 	prefix, err := netip.ParsePrefix(strings.TrimSpace(string(text)))
 	if addr, addrErr := netip.ParseAddr(strings.TrimSpace(string(text))); addrErr == nil {
 		prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
@@ -90,26 +107,4 @@ func (c *serveCmd) logger() *slog.Logger {
 		return slog.New(slog.NewJSONHandler(os.Stderr, opts))
 	}
 	return slog.New(slog.NewTextHandler(os.Stderr, opts))
-}
-
-// loadTLS returns nil if there is no certificate.
-func loadTLS(certFile, keyFile, clientCAFile string) (*tls.Config, error) {
-	if certFile == "" {
-		return nil, nil
-	}
-	cert, err := tls.LoadX509KeyPair(certFile, keyFile)
-	if err != nil {
-		return nil, fmt.Errorf("loading %s and %s: %w", certFile, keyFile, err)
-	}
-	config := &tls.Config{Certificates: []tls.Certificate{cert}}
-	if clientCAFile != "" {
-		pem, err := os.ReadFile(clientCAFile)
-		if err != nil {
-			return nil, err
-		}
-		if config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool(); !config.ClientCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no certificate", clientCAFile)
-		}
-	}
-	return config, nil
 }

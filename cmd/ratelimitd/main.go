@@ -6,14 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"runtime/debug"
 
 	"github.com/alecthomas/kong"
-
-	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/config"
-	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/envoy"
-	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
 )
 
 func main() {
@@ -23,50 +20,18 @@ func main() {
 		Version versionCmd `cmd:"" help:"Print the version."`
 	}
 	parser := kong.Must(&cli, kong.Name("ratelimitd"), kong.Description("A rate limiter whose replicas share quotas through Redis."), kong.DefaultEnvars("RATELIMITD"))
-	ctx, err := parser.Parse(os.Args[1:])
+	args, standsIn := os.Args[1:], filepath.Base(os.Args[0]) == upstreamName
+	if standsIn {
+		args = append([]string{"serve"}, args...)
+	}
+	ctx, err := parser.Parse(args)
+	if err == nil && standsIn {
+		err = cli.Serve.takeUpstreamEnv()
+	}
 	if err != nil { // which may quote a URL given in the wrong place
 		parser.Fatalf("%s", regexp.MustCompile(`://\S*`).ReplaceAllString(err.Error(), "://..."))
 	}
 	ctx.FatalIfErrorf(ctx.Run())
-}
-
-type checkCmd struct {
-	Files []string `arg:"" name:"file" help:"What to check."`
-}
-
-func (c *checkCmd) Run() error {
-	var errs []error
-	var envoyFiles []config.File
-	for _, path := range c.Files {
-		files, err := config.Read(path)
-		if err != nil {
-			errs = append(errs, err)
-			continue
-		}
-		for _, file := range files {
-			if envoy.Recognizes(file) {
-				envoyFiles = append(envoyFiles, file)
-			} else if p, err := policy.Parse([]config.File{file}); err != nil {
-				errs = append(errs, err)
-			} else {
-				fmt.Println(file.Name + ": ok")
-				for _, rule := range p.Rules {
-					fmt.Printf("  %v, key %v, shadow %t\n", rule.Limit, rule.Key, rule.Shadow)
-				}
-			}
-		}
-	}
-	// Together, because two files must not have one domain.
-	parsed, err := envoy.Parse(envoyFiles)
-	if err == nil {
-		for _, file := range envoyFiles {
-			fmt.Println(file.Name + ": ok")
-		}
-		for _, rule := range parsed.Rules {
-			fmt.Println(" ", rule.Limit)
-		}
-	}
-	return errors.Join(append(errs, err)...)
 }
 
 type versionCmd struct{}

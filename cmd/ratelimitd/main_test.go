@@ -3,12 +3,11 @@ package main
 import (
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/internal/redistest"
 	"github.com/ratelimit/ratelimit/internal/servicetest"
@@ -34,7 +33,17 @@ func run(t *testing.T, args ...string) (output string, ok bool) {
 func TestWithNoFlagsItSaysWhatToTry(t *testing.T) {
 	r := servicetest.Serve(t)
 	assert.Equal(t, map[int]int{200: 5, 429: 1}, servicetest.Tally(6, func(int) int { return r.Allow(t, "alice").Status }))
-	require.Eventually(t, func() bool { return strings.Contains(r.Output(), "curl -i http://"+r.Addr+"/v1/allow") }, redistest.Patience, 20*time.Millisecond)
+	r.AwaitLog(t, "curl -i http://"+r.Addr+"/v1/allow")
+}
+
+func TestAMisnamedKeyOrDomainIsLoggedAndShown(t *testing.T) {
+	r := servicetest.Serve(t, "--envoy-config", servicetest.EnvoyDir(t), "--policy", servicetest.PolicyFile(t, "{name: api, key: [customer], count: 2, period: 1d}, {name: all, count: 99, period: 1d}"))
+	assert.Equal(t, map[int]int{200: 2, 429: 3}, servicetest.Tally(5, func(i int) int { return r.Allow(t, strconv.Itoa(i)).Status }))
+	assert.Equal(t, 1, strings.Count(r.Output(), "customer, for the limit api"))
+	assert.Regexp(t, `"name":"api"[^}]*"keyless":5},{"name":"all"[^}]*"keyless":0}`, servicetest.Fetch(t, r.Admin+"/v1/status", "").Body)
+
+	servicetest.Fetch(t, r.Addr+"/json", `{"domain":"shpo","descriptors":[{"entries":[{"key":"user","value":"a"}]}]}`)
+	r.AwaitLog(t, "domain=shpo")
 }
 
 func TestMistakesStopTheProgramAndShowNoPassword(t *testing.T) {

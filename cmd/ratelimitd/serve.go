@@ -2,12 +2,9 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"runtime"
@@ -32,15 +29,9 @@ const (
 	builtInPolicy = "limits:\n  - {name: demo, key: [user], count: 5, period: 1m}\n"
 	emptyPolicy   = "limits: []\n"
 
-	readTimeout = 10 * time.Second
-	// drainTimeout outlasts a request held in a queue.
-	drainTimeout = api.MaxHold + 5*time.Second
-	// grpcDrainTimeout is short because calls are, and a health watch never ends.
-	grpcDrainTimeout = 2 * time.Second
-	heapFloor        = 32 << 20
+	heapFloor = 32 << 20
 	// inMemoryGCPercent keeps the process under 300 MB when it holds a million keys.
 	inMemoryGCPercent = 40
-	maxHeaderBytes    = 64 << 10
 )
 
 // service is the running parts. They stop together.
@@ -54,6 +45,7 @@ func (c *serveCmd) Run() (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	s := &service{log: c.logger()}
+	slog.SetDefault(s.log)
 	s.Group, s.ctx = errgroup.WithContext(ctx)
 
 	// Until it holds many keys, the heap is so small that the collector would run dozens of times a second.
@@ -62,7 +54,7 @@ func (c *serveCmd) Run() (err error) {
 	parts := admin.Options{Token: c.AdminToken, Log: s.log}
 	var store ratelimit.Store = local.New(nil)
 	if c.Redis != "" {
-		client, err := newRedisClient(c.Redis)
+		client, err := c.newRedisClient(s)
 		if err != nil {
 			return err
 		}
@@ -88,17 +80,20 @@ func (c *serveCmd) Run() (err error) {
 }
 
 func (c *serveCmd) start(s *service, parts admin.Options) (err error) {
-	if parts.Policy, err = watch(s, "policy", c.readPolicy, policy.Parse); err != nil {
+	if parts.Policy, err = watch(s, "policy", c.readPolicy, parsePolicy); err != nil {
 		return err
 	}
 	ready := c.readiness(parts.Fallback)
 	mux := api.New(api.Options{Limiter: parts.Limiter, Ready: ready, Policy: parts.Policy.Rules, Token: c.Token, TrustedProxies: c.trustedProxies(), Log: s.log})
 	if c.EnvoyConfig != "" {
-		if parts.Envoy, err = watch(s, "envoy", func() ([]config.File, error) { return config.Read(c.EnvoyConfig) }, envoy.Parse); err != nil {
+		if parts.Envoy, err = watch(s, "envoy", func() ([]config.File, error) { return config.Read(c.EnvoyConfig) }, c.parseEnvoy); err != nil {
 			return err
 		}
 		rls := &envoy.Service{Limiter: parts.Limiter, Config: parts.Envoy.Rules, Ready: ready}
-		rls.Mount(mux, c.Token)
+		if c.envoyNeedsDomain {
+			rls.Ready = func() bool { return ready() && !parts.Envoy.Rules().IsEmpty() }
+		}
+		rls.Mount(mux.ServeMux, c.Token)
 		if err := c.serveGRPC(s, rls); err != nil {
 			return err
 		}
@@ -106,7 +101,12 @@ func (c *serveCmd) start(s *service, parts admin.Options) (err error) {
 	if _, err := s.serveHTTP("admin-listen", c.AdminListen, nil, admin.New(parts)); err != nil {
 		return err
 	}
-	tlsConfig, err := loadTLS(c.TLSCert, c.TLSKey, "")
+	if c.MetricsListen != "" {
+		if _, err := s.serveHTTP("metrics-listen", c.MetricsListen, nil, admin.Metrics(parts)); err != nil {
+			return err
+		}
+	}
+	tlsConfig, err := tlsFiles{cert: c.TLSCert, key: c.TLSKey}.forServer(s)
 	if err != nil {
 		return err
 	}
@@ -127,6 +127,31 @@ func (c *serveCmd) readPolicy() ([]config.File, error) {
 	return []config.File{{Name: "(built in)", Text: builtInPolicy}}, nil
 }
 
+func parsePolicy(files []config.File) (*policy.Policy, error) {
+	p, err := policy.Parse(files)
+	if err == nil {
+		logWarnings(p.Warnings)
+	}
+	return p, err
+}
+
+func (c *serveCmd) parseEnvoy(files []config.File) (*envoy.Config, error) {
+	if len(files) == 0 {
+		slog.Warn("there are no files, so nothing is limited", "envoy-config", c.EnvoyConfig)
+	}
+	parsed, err := envoy.Settings{Merge: c.EnvoyMergeDomains, Shadow: c.EnvoyShadow, Atomic: c.envoyAtomic, Headers: c.envoyHeaders}.Parse(files)
+	if err == nil {
+		logWarnings(parsed.Warnings)
+	}
+	return parsed, err
+}
+
+func logWarnings(warnings []string) {
+	for _, warning := range warnings {
+		slog.Warn("a file has what may be a mistake", "what", warning)
+	}
+}
+
 func watch[T any](s *service, kind string, read func() ([]config.File, error), parse func([]config.File) (*T, error)) (*config.Source[T], error) {
 	source, err := config.Open(kind, read, parse, s.log)
 	if err != nil {
@@ -139,60 +164,4 @@ func watch[T any](s *service, kind string, read func() ([]config.File, error), p
 		return nil
 	})
 	return source, nil
-}
-
-// serveHTTP listens on the address of a flag until the service stops, then drains. It returns the URL.
-func (s *service) serveHTTP(flag, addr string, tlsConfig *tls.Config, handler http.Handler) (string, error) {
-	listener, err := net.Listen("tcp", addr)
-	if err != nil {
-		return "", fmt.Errorf("--%s: %w", flag, err)
-	}
-	url := "http://" + listener.Addr().String()
-	if tlsConfig != nil {
-		listener, url = tls.NewListener(listener, tlsConfig), "https://"+listener.Addr().String()
-	}
-	server := &http.Server{
-		Handler: handler, ReadTimeout: readTimeout, WriteTimeout: drainTimeout, IdleTimeout: 5 * time.Minute,
-		MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
-	}
-	s.Go(func() error {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			return err
-		}
-		return nil
-	})
-	s.Go(func() error {
-		<-s.ctx.Done()
-		ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
-		defer cancel()
-		return server.Shutdown(ctx)
-	})
-	s.log.Info("serving", flag, url)
-	return url, nil
-}
-
-func (c *serveCmd) serveGRPC(s *service, rls *envoy.Service) error {
-	tlsConfig, err := loadTLS(c.GRPCTLSCert, c.GRPCTLSKey, c.GRPCClientCA)
-	if err != nil {
-		return err
-	}
-	listener, err := net.Listen("tcp", c.GRPCListen)
-	if err != nil {
-		return fmt.Errorf("--grpc-listen: %w", err)
-	}
-	server := rls.NewGRPCServer(s.ctx, envoy.GRPCOptions{TLS: tlsConfig, Token: c.Token, MaxConnectionAge: c.GRPCMaxConnectionAge})
-	s.Go(func() error {
-		if err := server.Serve(listener); s.ctx.Err() == nil {
-			return err
-		}
-		return nil
-	})
-	s.Go(func() error {
-		<-s.ctx.Done()
-		defer time.AfterFunc(grpcDrainTimeout, server.Stop).Stop()
-		server.GracefulStop()
-		return nil
-	})
-	s.log.Info("serving", "grpc-listen", listener.Addr().String())
-	return nil
 }

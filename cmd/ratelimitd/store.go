@@ -32,17 +32,24 @@ func (c *serveCmd) readiness(shared *fallback.Store) func() bool {
 	return func() bool { return shared == nil || c.Instances > 0 || shared.Status().Counted }
 }
 
-func newRedisClient(url string) (redis.UniversalClient, error) {
+func (c *serveCmd) newRedisClient(s *service) (redis.UniversalClient, error) {
+	identity, err := tlsFiles{c.RedisTLSCert, c.RedisTLSKey, c.RedisCA}.watch(s)
+	if err != nil {
+		return nil, err
+	}
+	url := c.Redis
 	scheme, rest, _ := strings.Cut(url, "://")
 	scheme, topology, _ := strings.Cut(strings.ToLower(scheme), "+")
 	switch url = scheme + "://" + rest; {
 	case strings.Contains(url, "#"): // part of a password, which would be taken for the host
 	case topology == "":
 		if opts, err := redis.ParseURL(url); err == nil {
+			opts.Dialer = redisDialer(opts.TLSConfig, identity, c.redisAnyName)
 			return redis.NewClient(opts), nil
 		}
 	case topology == "cluster":
 		if opts, err := redis.ParseClusterURL(url); err == nil {
+			opts.Dialer = redisDialer(opts.TLSConfig, identity, c.redisAnyName)
 			return redis.NewClusterClient(opts), nil
 		}
 	case topology == "sentinel":
@@ -50,6 +57,7 @@ func newRedisClient(url string) (redis.UniversalClient, error) {
 			if opts.Password == "" { // one password usually serves both
 				opts.Username, opts.Password = opts.SentinelUsername, opts.SentinelPassword
 			}
+			opts.Dialer = redisDialer(opts.TLSConfig, identity, c.redisAnyName)
 			return redis.NewFailoverClient(opts), nil
 		}
 	}

@@ -109,6 +109,12 @@ func (r *Replica) Await(t *testing.T, path, want string) {
 	require.Eventually(t, holds, redistest.Patience, 20*time.Millisecond, "%s never held %q", path, want)
 }
 
+// AwaitLog waits until the replica has printed some text.
+func (r *Replica) AwaitLog(t *testing.T, want string) {
+	t.Helper()
+	require.Eventually(t, func() bool { return strings.Contains(r.Output(), want) }, redistest.Patience, 20*time.Millisecond, "it never printed %q", want)
+}
+
 // Tally makes n calls from eight callers, and counts their statuses.
 func Tally(n int, call func(i int) int) map[int]int {
 	counts := map[int]int{}

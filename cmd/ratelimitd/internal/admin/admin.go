@@ -53,7 +53,7 @@ func New(opts Options) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(files)) // holds no data, and asks for the token
 	for pattern, handler := range map[string]http.Handler{
-		"GET /metrics":    promhttp.HandlerFor(s.registry(), promhttp.HandlerOpts{}),
+		"GET /metrics":    Metrics(opts),
 		"GET /v1/status":  web.Handler(s.status),
 		"GET /v1/policy":  web.Handler(s.policy),
 		"POST /v1/lookup": web.Handler(s.lookup),
@@ -72,6 +72,11 @@ func New(opts Options) http.Handler {
 		mux.ServeHTTP(w, r)
 		return nil
 	})
+}
+
+// Metrics returns the handler that Prometheus scrapes.
+func Metrics(opts Options) http.Handler {
+	return promhttp.HandlerFor((&server{Options: opts}).registry(), promhttp.HandlerOpts{})
 }
 
 // IsLoopback reports whether a host can only be this machine.

@@ -29,7 +29,7 @@ type Figures struct {
 	lastID int64
 }
 
-type counts struct{ allowed, denied atomic.Int64 }
+type counts struct{ allowed, denied, keyless atomic.Int64 }
 
 type denied struct {
 	id, count int64 // the id stands for a key that JSON cannot carry
@@ -60,6 +60,9 @@ func (s *Figures) count(c ratelimit.Claim, d *ratelimit.Decision, admitted bool)
 	found, ok := s.counts.Load(c.Limit().Name())
 	if !ok {
 		found, _ = s.counts.LoadOrStore(c.Limit().Name(), new(counts))
+	}
+	if c.Key() == "" {
+		found.(*counts).keyless.Add(1)
 	}
 	if admitted {
 		found.(*counts).allowed.Add(1)

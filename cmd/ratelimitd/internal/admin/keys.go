@@ -17,10 +17,10 @@ import (
 // target names usage in one of three ways: a limit and a key, a request's attributes
 // (with or without a limit), or the id of a listed denial.
 type target struct {
-	Limit      string            `json:"limit"`
-	Key        *string           `json:"key"`
-	Attributes map[string]string `json:"attributes"`
-	ID         int64             `json:"id"`
+	Limit      string               `json:"limit"`
+	Key        *string              `json:"key"`
+	Attributes map[string]api.Value `json:"attributes"`
+	ID         int64                `json:"id"`
 }
 
 type usage struct {

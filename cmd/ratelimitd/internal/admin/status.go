@@ -44,6 +44,8 @@ type limitStatus struct {
 	Shadow    bool     `json:"shadow"`
 	Allowed   int64    `json:"allowed"`
 	Denied    int64    `json:"denied"`
+	// Keyless counts the requests that lacked an attribute of Key, and so shared one quota.
+	Keyless int64 `json:"keyless"`
 }
 
 type deniedStatus struct {
@@ -87,6 +89,9 @@ func (s *server) limits() (limits []*limitStatus) {
 		c, used := counted[l.Name]
 		if delete(counted, l.Name); used {
 			l.Allowed, l.Denied = c.allowed.Load(), c.denied.Load()
+			if len(l.Key) > 0 {
+				l.Keyless = c.keyless.Load()
+			}
 		}
 		if used || len(limits) < maxListed {
 			limits = append(limits, l)

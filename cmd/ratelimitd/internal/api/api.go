@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -37,8 +38,23 @@ type server struct {
 	warnings *rarely.Logger
 }
 
+// Routes is the API's handler, to which more routes can be added.
+type Routes struct {
+	*http.ServeMux
+	envoy http.Handler
+}
+
+// ServeHTTP keeps Envoy's requests from the mux, which would redirect a client's unclean path.
+func (rs Routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if strings.HasPrefix(r.RequestURI, envoyPrefix) {
+		rs.envoy.ServeHTTP(w, r)
+	} else {
+		rs.ServeMux.ServeHTTP(w, r)
+	}
+}
+
 // New returns the API's routes.
-func New(opts Options) *http.ServeMux {
+func New(opts Options) Routes {
 	s := &server{Options: opts, proxies: clientip.NewResolver(opts.TrustedProxies), warnings: rarely.New(opts.Log, time.Hour)}
 	mux := http.NewServeMux()
 	for path, handler := range map[string]web.Handler{
@@ -49,12 +65,15 @@ func New(opts Options) *http.ServeMux {
 	} {
 		mux.Handle("POST "+path, web.Guard(opts.Token, handler))
 	}
-	mux.Handle("/v1/auth", s.auth(http.StatusTooManyRequests, http.StatusForbidden))
-	// nginx turns every denial but 401 and 403 into an error.
-	mux.Handle("/v1/auth/nginx", s.auth(http.StatusForbidden, http.StatusMisdirectedRequest))
+	mux.Handle("/v1/auth", s.auth(standard))
+	mux.Handle("/v1/auth/nginx", s.auth(nginx))
+	mux.Handle("/v1/auth/ingress-nginx", s.auth(ingressNginx))
+	mux.Handle("/v1/auth/", web.Handler(func(http.ResponseWriter, *http.Request) error {
+		return s.refuse("endpoint", web.Errorf(http.StatusNotFound, "there is no such endpoint; for Envoy's ext_authz, set path_prefix to %s", envoyPrefix))
+	}))
 	for path, body := range map[string]string{"/healthz": "ok\n", "/openapi.yaml": openAPI} {
 		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) })
 	}
 	mux.Handle("GET /readyz", web.Readiness(opts.Ready, "ok\n"))
-	return mux
+	return Routes{mux, s.auth(envoy)}
 }

@@ -167,7 +167,7 @@ func TestBadRequestsNameTheCauseAndChargeNothing(t *testing.T) {
 		`}} {}`:                        "not valid JSON",
 		`,"user":"bob"}}`:              "duplicate",
 		`,"USER":"bob"}}`:              "letter case",
-		`,"id":7}}`:                    "attributes.id must be a string",
+		`,"id":7.5}}`:                  "attributes.id must be a string",
 		`},"cots":1}`:                  `unknown field "cots"`,
 		`},"cost":-1}`:                 "cost must not be negative",
 		`},"cost":1.5}`:                "cost must be a whole number",

@@ -4,26 +4,12 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/web"
 	"github.com/ratelimit/ratelimit/internal/headers"
 )
-
-const (
-	maxAttributes = 64
-	maxName       = 256
-	maxValue      = 8 << 10
-)
-
-type request struct {
-	Attributes map[string]string `json:"attributes"`
-	Cost       *int64            `json:"cost"`
-	MaxWait    string            `json:"max_wait"`
-}
 
 type answer struct {
 	Code    int    `json:"code,omitzero"`
@@ -74,7 +60,7 @@ func (s *server) decide(verb ratelimit.Verb) web.Handler {
 		if err != nil {
 			return err
 		}
-		cost, err := readCost(req.Cost, 1)
+		cost, err := req.Cost.or(1)
 		if err != nil {
 			return err
 		}
@@ -128,46 +114,4 @@ func newAnswer(outcome *ratelimit.Decision, t *ratelimit.Ticket) *answer {
 		}
 	}
 	return a
-}
-
-// ReadAttributes checks the attributes of a request, and spells them for the policy.
-func ReadAttributes(given map[string]string) (policy.Attributes, error) {
-	if len(given) > maxAttributes {
-		return nil, web.Errorf(http.StatusBadRequest, "there are %d attributes, and at most %d are allowed", len(given), maxAttributes)
-	}
-	attributes := make(policy.Attributes, len(given))
-	for name, value := range given {
-		switch {
-		case len(name) > maxName:
-			return nil, web.Errorf(http.StatusBadRequest, "an attribute's name is longer than %d bytes", maxName)
-		case len(value) > maxValue:
-			return nil, web.Errorf(http.StatusBadRequest, "attribute %q is longer than %d bytes", name, maxValue)
-		}
-		if _, twice := attributes[strings.ToLower(name)]; twice {
-			return nil, web.Errorf(http.StatusBadRequest, "attribute %q is given twice, in different letter case", name)
-		}
-		attributes.Set(name, value)
-	}
-	return attributes, nil
-}
-
-func readCost(cost *int64, otherwise int64) (int64, error) {
-	switch {
-	case cost == nil:
-		return otherwise, nil
-	case *cost < 0:
-		return 0, web.Errorf(http.StatusBadRequest, "cost must not be negative")
-	}
-	return *cost, nil
-}
-
-func (r *request) maxWait(verb ratelimit.Verb) (time.Duration, error) {
-	wait, err := time.ParseDuration(cmp.Or(r.MaxWait, "0"))
-	switch {
-	case err != nil || wait < 0:
-		return 0, web.Errorf(http.StatusBadRequest, `max_wait must be a duration such as "250ms" or "2s"`)
-	case wait > 0 && verb != ratelimit.VerbAllow:
-		return 0, web.Errorf(http.StatusBadRequest, "max_wait applies only to /v1/allow")
-	}
-	return wait, nil
 }

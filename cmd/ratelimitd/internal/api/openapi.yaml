@@ -65,7 +65,7 @@ paths:
       operationId: auth
       summary: Forward auth for Caddy and Traefik, with any method. A 403 means that the peer is not a trusted proxy
       security: []
-      responses:
+      responses: &authResponses
         "200": {description: Let the request through.}
         "429": {$ref: "#/components/responses/Problem"}
         "400": {$ref: "#/components/responses/Problem"}
@@ -77,12 +77,31 @@ paths:
       operationId: authNginx
       summary: Forward auth in which a denial is 403, and an untrusted peer 421
       security: []
-      responses:
+      responses: &nginxResponses
         "200": {description: Let the request through.}
         "403": {$ref: "#/components/responses/Problem"}
         "400": {$ref: "#/components/responses/Problem"}
         "421": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Problem"}
+  /v1/auth/ingress-nginx:
+    parameters:
+      - {name: X-Forwarded-For, in: header, schema: {type: string}}
+      - {name: X-Original-Method, in: header, schema: {type: string}}
+      - {name: X-Original-URL, in: header, schema: {type: string}}
+    get:
+      operationId: authIngressNginx
+      summary: Forward auth for ingress-nginx's auth-url, with nginx's statuses
+      security: []
+      responses: *nginxResponses
+  /v1/auth/envoy/{path}:
+    parameters:
+      - {name: path, in: path, required: true, description: "The client's path, slashes and all.", schema: {type: string}}
+      - {name: X-Forwarded-For, in: header, schema: {type: string}}
+    get:
+      operationId: authEnvoy
+      summary: Forward auth for Envoy's ext_authz, which sends the client's own method and host
+      security: []
+      responses: *authResponses
   /healthz:
     get:
       operationId: health
@@ -111,7 +130,10 @@ components:
               attributes:
                 type: object
                 maxProperties: 64
-                additionalProperties: {type: string, maxLength: 8192}
+                description: A number or a boolean counts as its text, and null as no attribute.
+                additionalProperties:
+                  nullable: true
+                  oneOf: [{type: string, maxLength: 8192}, {type: integer}, {type: boolean}]
               cost: {type: integer, format: int64, minimum: 0, default: 1}
               max_wait:
                 type: string

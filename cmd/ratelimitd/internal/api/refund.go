@@ -22,12 +22,12 @@ func receiptOf(t *ratelimit.Ticket) string {
 func (s *server) refund(w http.ResponseWriter, r *http.Request) error {
 	var req struct {
 		Receipt string `json:"receipt"`
-		Cost    *int64 `json:"cost"`
+		Cost    *cost  `json:"cost"`
 	}
 	if err := web.Read(w, r, &req); err != nil {
 		return err
 	}
-	cost, err := readCost(req.Cost, ratelimit.MaxUsage)
+	cost, err := req.Cost.or(ratelimit.MaxUsage)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -25,30 +26,44 @@ type File struct {
 // Read returns the file at path or, for a directory, all those under it that are not hidden or backups.
 func Read(path string) ([]File, error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		file, err := readFile(path)
+		file, err := ReadFile(path)
 		return []File{file}, err
 	}
-	var files []File
-	err := fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {
-		switch skip := name != "." && (strings.HasPrefix(filepath.Base(name), ".") || strings.HasSuffix(name, "~")); {
-		case err != nil:
-			return err
-		case skip && entry.IsDir():
-			return fs.SkipDir
-		case !skip && !entry.IsDir():
-			var file File
-			file, err = readFile(filepath.Join(path, name))
-			files = append(files, file)
-		}
-		return err
-	})
-	if err == nil && len(files) == 0 {
-		err = fmt.Errorf("%s: the directory has no files", path)
-	}
-	return files, err
+	return readFolder(path, map[string]bool{})
 }
 
-func readFile(path string) (File, error) {
+// readFolder follows links, as a ConfigMap's folders are. It passes over broken ones, and folders that it has seen.
+func readFolder(path string, seen map[string]bool) (files []File, _ error) {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil || seen[target] {
+		return nil, err
+	}
+	seen[target] = true
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		name := filepath.Join(path, entry.Name())
+		isAside := strings.HasPrefix(entry.Name(), ".") || strings.HasSuffix(name, "~")
+		var found []File
+		switch info, statErr := os.Stat(name); {
+		case isAside || errors.Is(statErr, fs.ErrNotExist):
+		case statErr == nil && info.IsDir():
+			found, err = readFolder(name, seen)
+		default:
+			found, err = Read(name)
+		}
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, found...)
+	}
+	return files, nil
+}
+
+// ReadFile returns one file, decoded by its byte order mark if it has one.
+func ReadFile(path string) (File, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return File{}, err

@@ -1,12 +1,16 @@
 package config
 
 import (
+	"regexp"
 	"strings"
 
 	str2duration "github.com/xhit/go-str2duration/v2"
 
 	"github.com/ratelimit/ratelimit"
 )
+
+// monthOrMinute finds the one unit whose letter case matters.
+var monthOrMinute = regexp.MustCompile(`M($|[^sS])`)
 
 // Limit builds a limit from spec and the fields algorithm, period, burst and slots, where
 // they are present. It returns nil if the file has a problem.
@@ -21,8 +25,7 @@ func (f Fields) Limit(spec ratelimit.Spec) *ratelimit.Limit {
 	}
 	if n := f.Get("period"); n.Present() {
 		var err error
-		// Lower case is safe but for M, which some write for a month.
-		if spec.Period, err = str2duration.ParseDuration(strings.ToLower(strings.TrimSpace(n.Text()))); err != nil || strings.HasSuffix(n.Text(), "M") {
+		if spec.Period, err = str2duration.ParseDuration(strings.ToLower(strings.TrimSpace(n.Text()))); err != nil || monthOrMinute.MatchString(n.Text()) {
 			n.Fail("%q is not a period such as 500ms, 90s, 1m, 1h or 30d", n.Text())
 		}
 	}

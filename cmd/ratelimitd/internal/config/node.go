@@ -5,18 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 const (
-	maxFields = 256
+	maxFields   = 256
+	maxWarnings = 100
 	// maxNodes bounds what aliases can expand a small file to.
 	maxNodes = 2_000_000
 )
@@ -33,16 +33,21 @@ type Node struct {
 
 type document struct {
 	File
-	nodes int
-	err   error
+	lenient  bool
+	nodes    int
+	err      error
+	warnings []string
 }
 
-var syntaxError = regexp.MustCompile(`(?s)^yaml: (?:unmarshal errors:\s*)?line (\d+): (.*)`)
-
 // Parse returns the top of a file.
-func Parse(file File) Node {
-	root := Node{doc: &document{File: file}, line: 1}
-	for decoder := yaml.NewDecoder(strings.NewReader(file.Text)); root.Err() == nil; {
+func Parse(file File) Node { return parse(&document{File: file}) }
+
+// ParseLeniently is for another program's files. What is doubtful is read as that program reads it, with a warning.
+func ParseLeniently(file File) Node { return parse(&document{File: file, lenient: true}) }
+
+func parse(d *document) Node {
+	root := Node{doc: d, line: 1}
+	for decoder := yaml.NewDecoder(strings.NewReader(d.Text)); root.Err() == nil; {
 		var doc yaml.Node
 		switch err := decoder.Decode(&doc); {
 		case errors.Is(err, io.EOF):
@@ -54,7 +59,8 @@ func Parse(file File) Node {
 			root.failWith(err)
 		case doc.Content[0].ShortTag() == "!!null":
 		case root.Present():
-			root.child("", &doc).Fail("a second YAML document starts here, and a file holds only one")
+			root.child("", &doc).doubt("it is ignored", "a second YAML document starts here, and a file holds only one")
+			return root
 		default:
 			root = root.child("", doc.Content[0])
 		}
@@ -65,19 +71,45 @@ func Parse(file File) Node {
 // Err returns the first problem in the file, as "file:line: field: problem".
 func (n Node) Err() error { return n.doc.err }
 
+// Warnings returns what is odd about the file, in the same form.
+func (n Node) Warnings() []string { return n.doc.warnings }
+
 // Fail records a problem with n.
 func (n Node) Fail(format string, args ...any) {
-	if n.field != "" {
-		format, args = "%s: "+format, append([]any{n.field}, args...)
+	n.doc.err = cmp.Or(n.doc.err, errors.New(n.describe(format, args...)))
+}
+
+// Warn records something that is probably a mistake, but does not keep the file from being used.
+func (n Node) Warn(format string, args ...any) {
+	if len(n.doc.warnings) < maxWarnings {
+		n.doc.warnings = append(n.doc.warnings, n.describe(format, args...))
 	}
-	n.doc.err = cmp.Or(n.doc.err, fmt.Errorf("%s:%d: %s", n.doc.Name, n.line, fmt.Sprintf(format, args...)))
+}
+
+// doubt is a problem, unless the file is read leniently. Then it is a warning, with what is done about it.
+func (n Node) doubt(remedy, format string, args ...any) {
+	if n.doc.lenient {
+		n.Warn("%s; %s", fmt.Sprintf(format, args...), remedy)
+	} else {
+		n.Fail(format, args...)
+	}
+}
+
+func (n Node) describe(format string, args ...any) string {
+	place := fmt.Sprintf("%s:%d: ", n.doc.Name, n.line)
+	if n.field != "" {
+		place += n.field + ": "
+	}
+	return place + fmt.Sprintf(format, args...)
 }
 
 func (n Node) failWith(err error) {
 	problem := err.Error()
-	if found := syntaxError.FindStringSubmatch(problem); found != nil {
-		n.line, _ = strconv.Atoi(found[1])
-		problem = found[2]
+	if found, ok := errors.AsType[*yaml.LoadError](err); ok {
+		n.line, problem = cmp.Or(found.Mark.Line, n.line), found.Message
+		if from := found.ContextMark.Line; from > 0 && from != n.line {
+			problem += fmt.Sprintf(" (%s that starts on line %d)", found.ContextMsg, from)
+		}
 	}
 	// These two causes cannot be seen in an editor.
 	if lines := strings.Split(n.doc.Text, "\n"); n.line >= 1 && n.line <= len(lines) {
@@ -118,61 +150,6 @@ func (n Node) is(kind yaml.Kind, description string) bool {
 	return n.Present()
 }
 
-// Fields is a mapping's values, by their names in lower case.
-type Fields struct {
-	owner  Node
-	values map[string]Node
-}
-
-// Fields reads a mapping. If known names are given, any other is a problem.
-func (n Node) Fields(known ...string) Fields {
-	f := Fields{n, map[string]Node{}}
-	if !n.is(yaml.MappingNode, "a mapping of fields") {
-		return f
-	}
-	var values map[string]yaml.Node
-	if len(n.yaml.Content) > 2*maxFields {
-		n.Fail("has more than %d fields", maxFields)
-	} else if err := n.yaml.Decode(&values); err != nil { // which also resolves "<<"
-		n.failWith(err)
-	}
-	for _, written := range slices.Sorted(maps.Keys(values)) {
-		name, value := strings.ToLower(written), n.child(written, new(values[written]))
-		for i := 0; i < len(n.yaml.Content); i += 2 {
-			if key := n.yaml.Content[i]; key.Value == written {
-				value.line = key.Line
-			}
-		}
-		if _, twice := f.values[name]; twice {
-			value.Fail("is given twice")
-		} else if known != nil && !slices.Contains(known, name) {
-			value.Fail("unknown field; the fields here are %s", strings.Join(known, ", "))
-		}
-		f.values[name] = value
-	}
-	return f
-}
-
-// Get returns a field, which may be absent.
-func (f Fields) Get(name string) Node {
-	if n, ok := f.values[name]; ok {
-		return n
-	}
-	return Node{doc: f.owner.doc, field: name, line: f.owner.line}
-}
-
-// Need returns a field that must have a value.
-func (f Fields) Need(name string) Node {
-	n := f.Get(name)
-	if !n.Present() || n.yaml.Kind == yaml.ScalarNode && n.yaml.Value == "" {
-		n.Fail("is required")
-	}
-	return n
-}
-
-// Names returns the fields' names, sorted.
-func (f Fields) Names() []string { return slices.Sorted(maps.Keys(f.values)) }
-
 // Items reads a list. Anything else is a list of one.
 func (n Node) Items() (items []Node) {
 	if n.Present() && n.yaml.Kind != yaml.SequenceNode {
@@ -196,13 +173,18 @@ func (n Node) Text() string {
 
 var wholeNumber = regexp.MustCompile(`^[-+]?(0|[1-9][\d_]*)(\.0|(\.\d+)?[eE]\+?\d+)?$`)
 
-// Int reads a whole number, such as 1000, 1_000 or 1e3. It refuses 010 and 1.000, which have two readings.
+// Int reads a whole number, such as 1000, 1_000 or 1e3. It doubts 010 and 1.000, which have two readings.
 func (n Node) Int() int64 {
+	const notPlain = "%q is not a plain whole number, such as 1000"
 	text := strings.TrimSpace(n.Text())
 	v, err := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), 64)
 	if n.Present() && (err != nil || !wholeNumber.MatchString(text) || v != math.Trunc(v) || math.Abs(v) > 1<<53) {
-		n.Fail("%q is not a plain whole number, such as 1000", text)
-		return 0
+		var asYAML int64
+		if n.yaml.Decode(&asYAML) != nil {
+			n.Fail(notPlain, text)
+		}
+		n.doubt(fmt.Sprint("it is read as ", asYAML), notPlain, text)
+		return asYAML
 	}
 	return int64(v)
 }

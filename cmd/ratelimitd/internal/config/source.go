@@ -93,7 +93,7 @@ func (s *Source[T]) reload(r reading) {
 		status := s.Status()
 		status.Error = err.Error()
 		s.status.Store(&status)
-		s.log.Error("reload failed; the old rules stay in force", "kind", s.kind, "error", err)
+		s.log.Error("reload failed; the old files stay in force", "kind", s.kind, "error", err)
 		return
 	}
 	s.log.Info("reloaded", "kind", s.kind)

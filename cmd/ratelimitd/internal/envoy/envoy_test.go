@@ -66,7 +66,7 @@ func (s *service) Do(ctx context.Context, ops []ratelimit.Op) {
 }
 
 func parse(text string) (*envoy.Config, error) {
-	return envoy.Parse([]config.File{{Name: "e.yaml", Text: text}})
+	return envoy.Settings{}.Parse([]config.File{{Name: "e.yaml", Text: text}})
 }
 
 func newService(t *testing.T, text string) *service {
@@ -196,7 +196,7 @@ func TestMistakesNameFileLineAndField(t *testing.T) {
 		_, err := parse(strings.Replace(sample, c[0], c[1], 1))
 		assert.ErrorContains(t, err, c[2])
 	}
-	_, err := envoy.Parse([]config.File{{Name: "a", Text: sample}, {Name: "b", Text: sample}})
+	_, err := envoy.Settings{}.Parse([]config.File{{Name: "a", Text: sample}, {Name: "b", Text: sample}})
 	assert.ErrorContains(t, err, "b:1: domain: \"shop\" is also in another file")
 }
 

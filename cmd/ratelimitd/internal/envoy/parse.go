@@ -1,14 +1,10 @@
 package envoy
 
 import (
-	"math"
 	"slices"
 	"strings"
-	"time"
 
-	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/protobuf/types/known/structpb"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/config"
@@ -16,65 +12,72 @@ import (
 )
 
 const (
-	day      = 24 * time.Hour
 	maxDepth = 64
 	maxNodes = 200_000
 )
 
-type unit struct {
-	wire   rlsv3.RateLimitResponse_RateLimit_Unit
-	length time.Duration
-}
-
-// units runs from longest to shortest.
-var units = []unit{
-	{rlsv3.RateLimitResponse_RateLimit_YEAR, 365 * day}, {rlsv3.RateLimitResponse_RateLimit_MONTH, 30 * day},
-	{rlsv3.RateLimitResponse_RateLimit_WEEK, 7 * day}, {rlsv3.RateLimitResponse_RateLimit_DAY, day},
-	{rlsv3.RateLimitResponse_RateLimit_HOUR, time.Hour}, {rlsv3.RateLimitResponse_RateLimit_MINUTE, time.Minute},
-	{rlsv3.RateLimitResponse_RateLimit_SECOND, time.Second},
-}
-
-func unitNamed(name string) (unit, bool) {
-	i := slices.IndexFunc(units, func(u unit) bool { return strings.EqualFold(u.wire.String(), name) })
-	return units[max(i, 0)], i >= 0
-}
-
-// onWire describes a limit in the longest unit that divides its period. No unit divides part of a second.
-func onWire(name string, l *ratelimit.Limit) *rlsv3.RateLimitResponse_RateLimit {
-	wire := &rlsv3.RateLimitResponse_RateLimit{Name: name, RequestsPerUnit: saturate(l.Count())}
-	if i := slices.IndexFunc(units, func(u unit) bool { return l.Period()%u.length == 0 }); i >= 0 {
-		if wire.Unit = units[i].wire; l.Period() > units[i].length {
-			wire.UnitMultiplier = wrapperspb.UInt32(uint32(l.Period() / units[i].length))
-		}
-	}
-	return wire
-}
-
-func saturate(n int64) uint32 { return uint32(min(n, math.MaxUint32)) }
-
 // Recognizes reports whether a file is meant as one of Envoy's, and not as a policy.
 func Recognizes(file config.File) bool {
-	names := config.Parse(file).Fields().Names()
+	names := config.ParseLeniently(file).Fields().Names()
 	return slices.Contains(names, "domain") || slices.Contains(names, "descriptors")
 }
 
-// Parse reads a file for each domain.
-func Parse(files []config.File) (*Config, error) {
-	p := parser{Config: &Config{domains: map[string]*domain{}}}
+// Settings apply to all domains.
+type Settings struct {
+	// Merge lets several files add to one domain.
+	Merge bool
+	// Atomic makes every domain atomic.
+	Atomic bool
+	// Shadow lets every request pass. Each descriptor's status still says whether it is over.
+	Shadow bool
+	// Headers, if set, describe the descriptor that is nearest its limit.
+	Headers *HeaderNames
+}
+
+// HeaderNames names the response headers of envoyproxy/ratelimit.
+type HeaderNames struct{ Limit, Remaining, Reset string }
+
+// Parse reads the domains' files.
+func (s Settings) Parse(files []config.File) (*Config, error) {
+	p := parser{Config: &Config{settings: s, domains: map[string]*domain{}}}
 	for _, file := range files {
-		root := config.Parse(file)
-		f := root.Fields("domain", "descriptors", "atomic", "response_headers")
+		root := config.ParseLeniently(file)
+		f := fields(root, "domain", "descriptors", "atomic", "response_headers")
 		name := f.Need("domain").Text()
-		if p.domains[name] != nil {
-			f.Get("domain").Fail("%q is also in another file", name)
+		d := p.domains[name]
+		if d == nil {
+			d = &domain{name: "envoy/" + name, atomic: s.Atomic, shadow: s.Shadow}
+		} else if !s.Merge {
+			f.Get("domain").Fail("%q is also in another file; to join them, give --envoy-merge-domains", name)
 		}
-		d := &domain{name: "envoy/" + name, atomic: f.Get("atomic").Bool(), headers: f.Get("response_headers").Bool()}
+		d.atomic, d.headers = f.Get("atomic").Bool() || d.atomic, f.Get("response_headers").Bool() || d.headers
 		p.domains[name] = d
 		if p.children(&d.root, f.Get("descriptors"), d.name, 1); root.Err() != nil {
 			return nil, root.Err()
 		}
+		p.Warnings = append(p.Warnings, root.Warnings()...)
 	}
 	return p.Config, nil
+}
+
+// anywhere holds the fields that envoyproxy/ratelimit accepts at every level, and ignores where they mean nothing.
+var anywhere = []string{
+	"domain", "key", "value", "descriptors", "rate_limit", "unit", "requests_per_unit", "unlimited",
+	"shadow_mode", "quota_mode", "name", "replaces", "detailed_metric", "value_to_metric", "share_threshold",
+}
+
+func fields(n config.Node, known ...string) config.Fields {
+	f := n.Fields()
+	for _, name := range f.Names() {
+		switch {
+		case slices.Contains(known, name):
+		case slices.Contains(anywhere, name):
+			f.Get(name).Warn("has no effect here; check its indentation")
+		default:
+			f.Get(name).Fail("unknown field; the fields here are %s", strings.Join(known, ", "))
+		}
+	}
+	return f
 }
 
 type parser struct {
@@ -87,7 +90,7 @@ func (p *parser) children(parent *node, list config.Node, path string, depth int
 		if p.nodes++; depth > maxDepth || p.nodes > maxNodes {
 			item.Fail("there are more than %d, or they nest more than %d deep", maxNodes, maxDepth)
 		}
-		f := item.Fields("key", "value", "rate_limit", "descriptors", "shadow_mode", "quota_mode", "share_threshold", "metadata", "detailed_metric", "value_to_metric")
+		f := fields(item, "key", "value", "rate_limit", "descriptors", "shadow_mode", "quota_mode", "share_threshold", "metadata", "detailed_metric", "value_to_metric")
 		e, n := entry{f.Need("key").Text(), f.Get("value").Text()}, new(node)
 		if parent.children == nil {
 			parent.children, parent.starred = map[entry]*node{}, map[string][]*node{}
@@ -117,23 +120,25 @@ func (p *parser) children(parent *node, list config.Node, path string, depth int
 }
 
 func (p *parser) rule(descriptor config.Fields, name string) *Rule {
-	f := descriptor.Get("rate_limit").Fields("unit", "requests_per_unit", "unlimited", "name", "replaces", "algorithm", "period", "burst", "slots")
+	f := fields(descriptor.Get("rate_limit"), "unit", "requests_per_unit", "unlimited", "name", "replaces", "algorithm", "period", "burst", "slots")
 	r := &Rule{
-		Shadow: descriptor.Get("shadow_mode").Bool(), quota: descriptor.Get("quota_mode").Bool(),
+		muted: descriptor.Get("shadow_mode").Bool(), quota: descriptor.Get("quota_mode").Bool(),
 		name: f.Get("name").Text(), metadata: descriptor.Get("metadata").Map(),
 	}
+	r.Shadow = r.muted || p.settings.Shadow
 	if _, err := structpb.NewStruct(r.metadata); err != nil {
 		descriptor.Get("metadata").Fail("%v", err)
 	}
 	for _, item := range f.Get("replaces").Items() {
-		replaced := item.Fields("name").Need("name")
+		replaced := fields(item, "name").Need("name")
 		if r.replaces = append(r.replaces, replaced.Text()); replaced.Text() == r.name {
 			replaced.Fail("a rule cannot replace itself")
 		}
 	}
 	if f.Get("unlimited").Bool() {
+		_, hasUnit := unitNamed(f.Get("unit").Text())
 		for _, field := range []string{"unit", "period", "algorithm", "burst", "slots"} {
-			if f.Get(field).Text() != "" {
+			if f.Get(field).Text() != "" && (field != "unit" || hasUnit) {
 				f.Get(field).Fail("cannot be given with unlimited")
 			}
 		}

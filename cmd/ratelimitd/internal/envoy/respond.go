@@ -2,6 +2,7 @@ package envoy
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math"
 	"net/http"
@@ -72,6 +73,25 @@ func (h *hit) status() *rlsv3.RateLimitResponse_DescriptorStatus {
 	s.CurrentLimit, s.LimitRemaining = h.rule.wire, saturate(d.Remaining)
 	s.DurationUntilReset = &durationpb.Duration{Seconds: headers.Seconds(reset)}
 	return s
+}
+
+// describe gives the figures of the last descriptor that is over, or else of the first with the least left.
+func (n *HeaderNames) describe(statuses []*rlsv3.RateLimitResponse_DescriptorStatus) []*corev3.HeaderValue {
+	var nearest *rlsv3.RateLimitResponse_DescriptorStatus
+	for _, s := range statuses {
+		hasLess := nearest == nil || s.GetLimitRemaining() < nearest.GetLimitRemaining()
+		if s.GetCurrentLimit() != nil && (hasLess || s.GetCode() == rlsv3.RateLimitResponse_OVER_LIMIT) {
+			nearest = s
+		}
+	}
+	if nearest == nil {
+		return nil
+	}
+	return []*corev3.HeaderValue{
+		{Key: n.Limit, Value: fmt.Sprint(nearest.GetCurrentLimit().GetRequestsPerUnit())},
+		{Key: n.Remaining, Value: fmt.Sprint(nearest.GetLimitRemaining())},
+		{Key: n.Reset, Value: fmt.Sprint(nearest.GetDurationUntilReset().GetSeconds())},
+	}
 }
 
 // merge returns first with what only second has added, at any depth. It changes neither.

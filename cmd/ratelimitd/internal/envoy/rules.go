@@ -11,19 +11,27 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/wildcard"
+	"github.com/ratelimit/ratelimit/internal/spelling"
 )
 
 // Config is a parsed set of files. It is immutable.
 type Config struct {
 	// Rules holds every rule that counts, in file order.
-	Rules   []*Rule
-	domains map[string]*domain
+	Rules []*Rule
+	// Warnings says what in the files is probably a mistake.
+	Warnings []string
+
+	settings Settings
+	domains  map[string]*domain
 }
 
+// IsEmpty reports whether there is no domain.
+func (c *Config) IsEmpty() bool { return len(c.domains) == 0 }
+
 type domain struct {
-	root            node
-	name            string // starts the names of its limits
-	atomic, headers bool
+	root                    node
+	name                    string // starts the names of its limits
+	atomic, headers, shadow bool
 }
 
 // node is a place in a domain's tree of descriptors.
@@ -43,6 +51,7 @@ type Rule struct {
 	Limit  *ratelimit.Limit // nil if unlimited
 	Shadow bool
 
+	muted    bool // its status is OK even when it is over
 	quota    bool
 	name     string
 	replaces []string
@@ -71,6 +80,9 @@ func (d *domain) match(descriptor *commonv3.RateLimitDescriptor) (*Rule, string)
 		value := e.GetValue()
 		if n != nil {
 			n = n.child(e)
+		}
+		if strings.EqualFold(e.GetKey(), "authorization") {
+			value = spelling.Credentials(value)
 		}
 		if n != nil && n.pooled != "" && descriptor.GetLimit() == nil {
 			value = n.pooled

@@ -3,6 +3,7 @@ package envoy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -13,12 +14,15 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/rarely"
 )
 
 const (
 	maxDescriptors = 1000
 	tooLate        = 2 * time.Millisecond
 )
+
+var warnings = rarely.New(nil, time.Hour)
 
 // Service answers Envoy.
 type Service struct {
@@ -38,7 +42,7 @@ type hit struct {
 
 func (h *hit) counts() bool { return h.rule != nil && h.rule.Limit != nil }
 
-func (h *hit) over() bool { return h.counts() && !h.decision.Allowed && !h.rule.Shadow }
+func (h *hit) over() bool { return h.counts() && !h.decision.Allowed && !h.rule.muted }
 
 // ShouldRateLimit implements the protocol's one method.
 func (s *Service) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
@@ -49,8 +53,10 @@ func (s *Service) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitReque
 		return nil, status.Errorf(codes.InvalidArgument, "there are %d descriptors, and there must be from 1 to %d", n, maxDescriptors)
 	}
 	hits := make([]hit, len(req.GetDescriptors()))
-	d := s.Config().domains[req.GetDomain()]
+	config := s.Config()
+	d := config.domains[req.GetDomain()]
 	if d == nil {
+		warnings.Warn("domain", "a request's domain is in no file, so nothing limits it", "domain", fmt.Sprintf("%.100s", req.GetDomain()))
 		return respond(hits, false), nil
 	}
 	if err := d.resolve(req, hits); err != nil {
@@ -68,7 +74,13 @@ func (s *Service) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitReque
 	case err != nil:
 		return nil, status.Error(codes.Unavailable, err.Error())
 	}
-	resp := respond(hits, d.headers)
+	resp := respond(hits, d.headers && !d.shadow)
+	if names := config.settings.Headers; names != nil {
+		resp.ResponseHeadersToAdd = append(resp.ResponseHeadersToAdd, names.describe(resp.GetStatuses())...)
+	}
+	if d.shadow {
+		resp.OverallCode = rlsv3.RateLimitResponse_OK
+	}
 	for i := 0; i < len(tickets) && d.atomic && resp.GetOverallCode() == rlsv3.RateLimitResponse_OVER_LIMIT; i++ {
 		if len(tickets[i].Decisions) > 0 {
 			_ = tickets[i].Cancel(ctx) // a failure leaves the charge
@@ -133,7 +145,7 @@ func (d *domain) override(o *commonv3.RateLimitDescriptor_RateLimitOverride, mat
 		spec.Name = matched.Limit.Name()
 	}
 	wire := &rlsv3.RateLimitResponse_RateLimit{RequestsPerUnit: o.GetRequestsPerUnit(), Unit: u.wire, UnitMultiplier: o.GetUnitMultiplier()}
-	return &Rule{Limit: ratelimit.MustLimit(spec), wire: wire}, nil
+	return &Rule{Limit: ratelimit.MustLimit(spec), Shadow: d.shadow, wire: wire}, nil
 }
 
 // count decides the hits. Each is a request of its own, except that an atomic domain's ordinary hits make one.

@@ -2,13 +2,13 @@ package policy
 
 import (
 	"maps"
-	"net"
 	"net/url"
 	"path"
 	"regexp"
 	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/clientip"
+	"github.com/ratelimit/ratelimit/internal/spelling"
 )
 
 // Attributes describes a request. Fill it with Set.
@@ -26,10 +26,9 @@ func (a Attributes) Set(name, value string) {
 		}
 		value = a.readPath(value)
 	case "host":
-		if host, _, err := net.SplitHostPort(value); err == nil {
-			value = host
-		}
-		value = strings.TrimSuffix(strings.ToLower(strings.Trim(value, "[]")), ".")
+		value = spelling.Host(value)
+	case "header.host", "authorization", "header.authorization", "header.proxy-authorization":
+		value = spelling.ForHeader(strings.TrimPrefix(name, "header."))(value)
 	case "method":
 		value = strings.ToUpper(value)
 	case "ip":

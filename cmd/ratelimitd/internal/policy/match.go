@@ -1,8 +1,10 @@
 package policy
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/wildcard"
 	"github.com/ratelimit/ratelimit/internal/clientip"
@@ -14,9 +16,18 @@ type match []condition
 // condition holds if the request has the attribute, and any pattern fits it.
 type condition struct {
 	attribute string
+	written   []string
 	exact     map[string]bool
 	wildcards []wildcard.Pattern
 	networks  []netip.Prefix
+}
+
+func (m match) String() string {
+	var parts []string
+	for _, c := range m {
+		parts = append(parts, c.attribute+" is "+strings.Join(c.written, " or "))
+	}
+	return cmp.Or(strings.Join(parts, ", and "), "every request")
 }
 
 func (m match) holds(a Attributes) bool {

@@ -35,7 +35,7 @@ func Parse(files []config.File) (*Policy, error) {
 		}
 		f := item.Fields(ruleFields...)
 		matches = append(matches, p.match(f.Get("match")))
-		p.rule(f)
+		p.rule(f, matches[i])
 	}
 	if p.policy.index = newIndex(matches); len(p.policy.index.always) > ratelimit.MaxClaims {
 		limits.Fail("more than %d apply to every request", ratelimit.MaxClaims)
@@ -43,7 +43,7 @@ func Parse(files []config.File) (*Policy, error) {
 	if err := root.Err(); err != nil {
 		return nil, err
 	}
-	p.policy.Reads = slices.Sorted(maps.Keys(p.reads))
+	p.policy.Reads, p.policy.Warnings = slices.Sorted(maps.Keys(p.reads)), root.Warnings()
 	return p.policy, nil
 }
 
@@ -52,7 +52,7 @@ type parser struct {
 	reads  map[string]bool
 }
 
-func (p *parser) rule(f config.Fields) {
+func (p *parser) rule(f config.Fields, m match) {
 	name := f.Need("name")
 	switch text := name.Text(); {
 	case p.policy.Rule(text) != nil:
@@ -63,7 +63,7 @@ func (p *parser) rule(f config.Fields) {
 		name.Fail("names that start with ratelimit. or envoy/ are reserved")
 	}
 	count, _ := f.Need("count").Int(), f.Need("period")
-	r := &Rule{Limit: f.Limit(ratelimit.Spec{Name: name.Text(), Count: count}), Shadow: f.Get("shadow").Bool()}
+	r := &Rule{Limit: f.Limit(ratelimit.Spec{Name: name.Text(), Count: count}), Shadow: f.Get("shadow").Bool(), match: m}
 	if r.Limit == nil {
 		return
 	}
@@ -76,11 +76,19 @@ func (p *parser) rule(f config.Fields) {
 	base := r.Limit.Spec()
 	base.Burst = f.Get("burst").Int() // unless one was given, it follows an override's count
 	var matches []match
-	for _, item := range f.Get("overrides").Items() {
+	overrides := f.Get("overrides").Items()
+	for _, item := range overrides {
 		o := item.Fields("match", "unlimited", "count", "period", "burst", "algorithm", "slots")
 		matches, r.overrides = append(matches, p.match(o.Need("match"))), append(r.overrides, p.override(o, base))
 	}
-	r.index = newIndex(matches)
+	if r.index = newIndex(matches); name.Err() != nil {
+		return
+	}
+	for i, item := range overrides {
+		if why := r.whyNever(i); why != "" {
+			item.Warn("this one can never apply: %s", why)
+		}
+	}
 	p.policy.Rules = append(p.policy.Rules, r)
 }
 
@@ -129,6 +137,7 @@ func (p *parser) match(n config.Node) (m match) {
 // add reads a pattern, spelling it as Attributes.Set does a value.
 func (c *condition) add(n config.Node) {
 	text := n.Text()
+	c.written = append(c.written, text)
 	if network, err := netip.ParsePrefix(text); err == nil {
 		if network.Addr().Is4In6() && network.Bits() >= 96 {
 			network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-96)

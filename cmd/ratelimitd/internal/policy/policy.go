@@ -2,10 +2,12 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/rarely"
 )
 
 // Policy is a parsed policy file. It is immutable.
@@ -13,6 +15,8 @@ type Policy struct {
 	Rules []*Rule
 	// Reads holds the attributes that any rule looks at.
 	Reads []string
+	// Warnings names the overrides that can never apply.
+	Warnings []string
 
 	index *index
 }
@@ -23,6 +27,7 @@ type Rule struct {
 	Key    []string
 	Shadow bool
 
+	match     match
 	overrides []*ratelimit.Limit // nil for unlimited
 	index     *index
 }
@@ -47,7 +52,11 @@ func (p *Policy) Request(a Attributes, cost int64) (request ratelimit.Request) {
 			if limit == nil {
 				continue
 			}
-			if claim := limit.For(r.KeyOf(reading)).N(cost); r.Shadow {
+			key := r.KeyOf(reading)
+			if key == "" && len(r.Key) > 0 {
+				rarely.NoKey(strings.Join(r.Key, " or ") + ", for the limit " + limit.Name())
+			}
+			if claim := limit.For(key).N(cost); r.Shadow {
 				request.Shadow = append(request.Shadow, claim)
 			} else {
 				request.Claims = append(request.Claims, claim)
@@ -91,6 +100,28 @@ func (r *Rule) Variants() []*ratelimit.Limit {
 		}
 	}
 	return variants
+}
+
+// String describes the rule in a line, and each override in another.
+func (r *Rule) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%s, key %v, shadow %t, for %v", describe(r.Limit), r.Key, r.Shadow, r.match)
+	for i, limit := range r.overrides {
+		fmt.Fprintf(&b, "\n    if %v: %s", r.index.all[i], describe(limit))
+	}
+	return b.String()
+}
+
+func describe(l *ratelimit.Limit) string {
+	switch {
+	case l == nil:
+		return "unlimited"
+	case l.Algorithm().IsBucket():
+		return fmt.Sprintf("%v, burst %d", l, l.Capacity())
+	case l.Algorithm() == ratelimit.SlidingWindow:
+		return fmt.Sprintf("%v, slots %d", l, l.Spec().Slots)
+	}
+	return l.String()
 }
 
 // Escape keeps the parts of a key apart once they are joined with "|".

@@ -78,6 +78,11 @@ func Body(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
 }
 
+// MustBe is the error of a type that decodes itself: what its value has to be.
+type MustBe string
+
+func (m MustBe) Error() string { return string(m) }
+
 // Read decodes a request's JSON body into v, refusing unknown and repeated fields.
 func Read(w http.ResponseWriter, r *http.Request, v any) error {
 	body, err := Body(w, r)
@@ -94,7 +99,10 @@ func Read(w http.ResponseWriter, r *http.Request, v any) error {
 	case errors.Is(err, json.ErrUnknownName):
 		return Errorf(http.StatusBadRequest, "unknown field %q", e.JSONPointer.LastToken())
 	}
-	want := map[reflect.Kind]string{reflect.String: "a string", reflect.Int64: "a whole number that fits 64 bits"}[e.GoType.Kind()]
+	want, ok := errors.AsType[MustBe](err)
+	if !ok {
+		want = map[reflect.Kind]MustBe{reflect.String: "a string", reflect.Int64: "a whole number that fits 64 bits"}[e.GoType.Kind()]
+	}
 	return Errorf(http.StatusBadRequest, "%s must be %s", cmp.Or(strings.ReplaceAll(strings.TrimPrefix(string(e.JSONPointer), "/"), "/", "."), "the body"), cmp.Or(want, "an object"))
 }
 

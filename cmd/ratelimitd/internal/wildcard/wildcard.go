@@ -20,3 +20,10 @@ func (p Pattern) Match(text string) bool {
 	}
 	return ok && strings.HasSuffix(text, p[len(p)-1])
 }
+
+// Overlaps reports whether some text fits both patterns. Each has a *, so only their ends can clash.
+func (p Pattern) Overlaps(q Pattern) bool {
+	pEnd, qEnd := p[len(p)-1], q[len(q)-1]
+	startsAgree := strings.HasPrefix(p[0], q[0]) || strings.HasPrefix(q[0], p[0])
+	return startsAgree && (strings.HasSuffix(pEnd, qEnd) || strings.HasSuffix(qEnd, pEnd))
+}

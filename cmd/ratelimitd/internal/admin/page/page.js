@@ -81,7 +81,7 @@ function record(limits, seconds) {
   limits.forEach((limit) => histories.set(limit.name, limit));
 }
 
-function fillLimit(row, { name, shadow, algorithm, count, period_ms, allowed, denied, points }) {
+function fillLimit(row, { name, shadow, algorithm, count, period_ms, allowed, denied, key, keyless, points }) {
   const now = points.at(-1) ?? { allowed: 0, denied: 0 };
   const verb = shadow ? "would be denied" : "denied";
   $(".name", row).textContent = name;
@@ -90,6 +90,8 @@ function fillLimit(row, { name, shadow, algorithm, count, period_ms, allowed, de
   $(".now", row).textContent = `${number(now.allowed)}/s allowed, ${number(now.denied)}/s ${verb}`;
   $(".now", row).classList.toggle("bad", now.denied > 0 && !shadow);
   $(".totals", row).textContent = `${number(allowed)} allowed, ${number(denied)} ${verb} in all`;
+  $(".keyless", row).hidden = !keyless;
+  $(".keyless", row).textContent = keyless ? `${number(keyless)} had no ${key.join(" or ")}, and shared one quota` : "";
 
   const peak = Math.max(1, ...points.map((p) => p.allowed + p.denied));
   const y = (value) => 40 - (38 * value) / peak;

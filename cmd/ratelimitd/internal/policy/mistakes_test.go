@@ -1,0 +1,75 @@
+package policy_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
+)
+
+func TestAnOverrideThatCanNeverApplyIsReported(t *testing.T) {
+	for _, c := range []struct{ rule, first, second, want string }{
+		{"a: x", "plan: pro", "plan: pro, user: bob", "override 1 (plan is pro) comes first"},
+		{"a: x", `user: "b*"`, `user: [bob, "bo*t"]`, "comes first"},
+		{"a: x", "ip: 10.0.0.0/8", "ip: 10.1.0.0/16", "comes first"},
+		{"a: x", "a: x", "b: y", "comes first"},
+		{"path: /api/*", "b: y", "path: /admin/*", "the limit matches no such path"},
+		{"method: POST", "b: y", "method: GET", "no such method"},
+		{"a: x", "plan: pro, user: bob", "plan: pro", ""},
+		{"a: x", "ip: 10.0.0.0/16", "ip: 10.0.0.0/8", ""},
+		{"a: x", `user: "bo*"`, `user: "b*"`, ""},
+		{"a: x", "plan: pro", "plan: [pro, free]", ""},
+		{"path: /api/*", "b: y", `path: "*/export"`, ""},
+		{"ip: 10.0.0.0/8", "b: y", "ip: 10.1.0.0/16", ""},
+	} {
+		p, err := parse(fmt.Sprintf("limits:\n- name: a\n  count: 1\n  period: 1m\n  match: {%s}\n  overrides:\n  - {match: {%s}, count: 2}\n  - {match: {%s}, count: 3}", c.rule, c.first, c.second))
+		require.NoError(t, err)
+		if c.want == "" {
+			assert.Empty(t, p.Warnings, c)
+		} else if assert.Len(t, p.Warnings, 1, c) {
+			assert.Contains(t, p.Warnings[0], "p.yaml:8: ")
+			assert.Contains(t, p.Warnings[0], c.want)
+		}
+	}
+}
+
+func TestARuleDescribesItsMatchAndItsOverrides(t *testing.T) {
+	p, err := parse(sample)
+	require.NoError(t, err)
+	assert.Equal(t, `api: 100 per 1m0s (token_bucket), burst 100, key [user], shadow false, for method is GET or post, and path is /api/*
+    if plan is pro: api: 1000 per 1m0s (token_bucket), burst 1000
+    if ip is 10.0.0.0/8: unlimited
+    if user is bot-*: api: 0 per 1m0s (token_bucket), burst 0`, p.Rules[0].String())
+}
+
+func TestACapitalMIsNeverMinutes(t *testing.T) {
+	for period, ok := range map[string]bool{"1M": false, "1M15d": false, `"1M "`: false, "1H30M": false, "500MS": true, "1H30m": true} {
+		_, err := parse("limits: [{name: a, count: 1, period: " + period + "}]")
+		assert.Equal(t, ok, err == nil, period)
+	}
+}
+
+func TestAMissingSpaceIsFoundOnItsLine(t *testing.T) {
+	lines := strings.Split(sample, "\n")
+	for _, line := range []int{3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 17} {
+		slipped := append([]string{}, lines...)
+		slipped[line-1] = lines[line-1][1:]
+		_, err := parse(strings.Join(slipped, "\n"))
+		assert.ErrorContains(t, err, fmt.Sprintf("p.yaml:%d: ", line))
+	}
+}
+
+func TestARespelledCredentialOrHostIsOneKey(t *testing.T) {
+	for name, values := range map[string][]string{
+		"header.Authorization": {"Bearer k1", "bearer  k1"}, "authorization": {"Bearer k1", "BEARER k1 "}, "header.host": {"a.example", "A.example.:443"},
+	} {
+		first, second := policy.Attributes{}, policy.Attributes{}
+		first.Set(name, values[0])
+		second.Set(name, values[1])
+		assert.Equal(t, first, second)
+	}
+}
