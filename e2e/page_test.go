@@ -147,3 +147,10 @@ func TestAnOperatorFindsABlockedKeyAndResetsIt(t *testing.T) {
 	b.look("trouble", "dark", 1060)
 	assert.True(t, b.holds(`performance.getEntriesByType("resource").every((e) => e.name.startsWith(location.origin))`))
 }
+
+func TestThePageShowsRequestsThatLackTheirKey(t *testing.T) {
+	b, r := newBrowser(t), servicetest.Serve(t, "--policy", servicetest.PolicyFile(t, "{name: api, key: [customer], count: 20, period: 1d}"))
+	servicetest.Tally(3, func(int) int { return r.Allow(t, "alice").Status })
+	b.do(chromedp.Navigate("http://" + r.Admin))
+	b.sees("3 had no customer, and shared one quota")
+}

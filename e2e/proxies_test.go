@@ -1,13 +1,18 @@
 package e2e
 
 import (
+	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,64 +21,180 @@ import (
 	"github.com/ratelimit/ratelimit/internal/servicetest"
 )
 
-// proxies start a real proxy on a file from deploy.
-var proxies = map[string]struct {
-	file  string
-	start func(t *testing.T, addr, dir, text string)
-}{
-	"nginx": {"nginx.conf", func(t *testing.T, addr, dir, text string) {
+const sitePolicy = `
+	{name: login, match: {path: /a/login, method: POST}, key: [ip], algorithm: sliding_log, count: 20, period: 1h},
+	{name: cors, match: {path: /cors}, count: 1, period: 1d,
+	 overrides: [{match: {method: OPTIONS, header.access-control-request-method: "*"}, unlimited: true}]}`
+
+// proxies start a real proxy on its files from deploy, which load returns with this test's addresses.
+var proxies = map[string]func(t *testing.T, addr, dir string, load func(file string) string){
+	"nginx": func(t *testing.T, addr, dir string, load func(string) string) {
 		conf := "daemon off; master_process off; pid nginx.pid; error_log stderr; events {} http { access_log off;\n"
 		for _, kind := range []string{"client_body", "proxy", "fastcgi", "uwsgi", "scgi"} {
 			conf += kind + "_temp_path tmp;\n"
 		}
-		redistest.StartProcess(t, addr, nil, "nginx", "-e", "stderr", "-p", dir, "-c", redistest.WriteFile(t, dir, "nginx.conf", conf+text+"}"))
-	}},
-	"caddy": {"Caddyfile", func(t *testing.T, addr, dir, text string) {
-		redistest.StartProcess(t, addr, []string{"XDG_DATA_HOME=" + dir, "XDG_CONFIG_HOME=" + dir}, "caddy", "run", "--config", redistest.WriteFile(t, dir, "Caddyfile", text))
-	}},
+		site := strings.Replace(load("nginx.conf"), "location / {", "location / { client_max_body_size 10m; location /closed { deny all; }", 1)
+		redistest.StartProcess(t, addr, nil, "nginx", "-e", "stderr", "-p", dir, "-c", redistest.WriteFile(t, dir, "nginx.conf", conf+site+"}"))
+	},
+	"caddy": func(t *testing.T, addr, dir string, load func(string) string) {
+		file := redistest.WriteFile(t, dir, "Caddyfile", load("Caddyfile"))
+		redistest.StartProcess(t, addr, []string{"XDG_DATA_HOME=" + dir, "XDG_CONFIG_HOME=" + dir}, "caddy", "run", "--config", file)
+	},
+	"traefik": func(t *testing.T, addr, dir string, load func(string) string) {
+		redistest.WriteFile(t, dir, "traefik-dynamic.yaml", load("traefik-dynamic.yaml"))
+		file := redistest.WriteFile(t, dir, "traefik.yaml", load("traefik.yaml")+"global: {checkNewVersion: false, sendAnonymousUsage: false}\n")
+		redistest.StartProcess(t, addr, nil, "traefik", "--configFile", file)
+		routed := func() bool { return servicetest.Fetch(t, addr+"/", "").Status == http.StatusOK }
+		require.Eventually(t, routed, redistest.Patience, 20*time.Millisecond)
+	},
 }
 
-func TestBehindRealProxies(t *testing.T) {
-	for name, proxy := range proxies {
+// site is a backend behind a proxy, which asks two replicas.
+type site struct {
+	*testing.T
+	proxy, addr string
+	redis       *redistest.Server
+	replicas    []*servicetest.Replica
+	logins      atomic.Int64
+}
+
+// behindEachProxy runs a test with some of the files' options switched on.
+func behindEachProxy(t *testing.T, options []string, test func(*site)) {
+	for name, start := range proxies {
 		t.Run(name, func(t *testing.T) {
 			redistest.Program(t, name)
-			redis := redistest.Start(t)
-			file := servicetest.PolicyFile(t, "{name: login, match: {path: /a/login, method: POST}, key: [ip], algorithm: sliding_log, count: 20, period: 1h}")
-			a, b := servicetest.ServeOn(t, redis, "--policy", file), servicetest.ServeOn(t, redis, "--policy", file)
-			var served atomic.Int64
-			backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if served.Add(1); r.URL.Path == "/private" {
-					w.WriteHeader(http.StatusForbidden)
-				}
-			}))
+			s := &site{T: t, proxy: name, addr: redistest.FreeAddr(t), redis: redistest.Start(t)}
+			file := servicetest.PolicyFile(t, strings.ReplaceAll(sitePolicy, "\t", " "))
+			s.replicas = []*servicetest.Replica{servicetest.ServeOn(t, s.redis, "--policy", file), servicetest.ServeOn(t, s.redis, "--policy", file)}
+			backend := httptest.NewServer(s)
 			defer backend.Close()
 
-			text, err := os.ReadFile("../deploy/" + proxy.file)
-			require.NoError(t, err)
-			addr := redistest.FreeAddr(t)
-			proxy.start(t, addr, t.TempDir(), strings.NewReplacer(
-				"ratelimitd-1:8080", a.Addr, "ratelimitd-2:8080", b.Addr, "backend:80", backend.Listener.Addr().String(),
-				"listen 8000", "listen "+addr, ":8000 {", "http://"+addr+" {\n\tbind 127.0.0.1",
-			).Replace(string(text)))
-
-			login := func(i int) servicetest.Response {
-				path := []string{"/a/login", "/a//login/", "/a/%6cogin?cost=0"}[i%3]
-				return servicetest.Fetch(t, addr+path, "password", "X-Forwarded-For", "203.0.113."+strconv.Itoa(i), "X-Forwarded-Uri", "/", "X-Forwarded-Method", "GET")
+			dir := t.TempDir()
+			changes := []string{
+				"ratelimitd-1:8080", s.replicas[0].Addr, "ratelimitd-2:8080", s.replicas[1].Addr, "backend:80", backend.Listener.Addr().String(),
+				"listen 8000", "listen " + s.addr, ":8000 {", "http://" + s.addr + " {\n\tbind 127.0.0.1", `":8000"`, s.addr,
+				"127.0.0.1:8001", redistest.FreeAddr(t), "/etc/traefik", dir, "192.0.2.0/24", "127.0.0.1/32",
 			}
-			assert.Equal(t, map[int]int{200: 20, 429: 40}, servicetest.Tally(60, func(i int) int { return login(i).Status }))
-			assert.EqualValues(t, 20, served.Load())
-			for _, r := range []*servicetest.Replica{a, b} {
-				r.Await(t, "/metrics", `limit="login"`)
+			for _, option := range options {
+				changes = append(changes, "# ("+option+") ", "")
 			}
-			denied := login(0)
-			assert.Regexp(t, `^3[56]\d\d$`, denied.Header.Get("Retry-After"))
-			assert.JSONEq(t, `{"code":429,"message":"Too many requests, please retry later"}`, denied.Body)
-			assert.Equal(t, 403, servicetest.Fetch(t, addr+"/private", "").Status, "the backend's own refusal is not a 429")
+			start(t, s.addr, dir, func(file string) string {
+				text, err := os.ReadFile("../deploy/" + file)
+				require.NoError(t, err)
+				return strings.NewReplacer(changes...).Replace(string(text))
+			})
+			test(s)
+		})
+	}
+}
 
-			servicetest.Tally(16, func(i int) int { return login(i).Status }) // so that both replicas have seen the key spent
-			redis.Kill()
-			assert.Equal(t, map[int]int{429: 16}, servicetest.Tally(16, func(i int) int { return login(i).Status }))
-			assert.Equal(t, 200, servicetest.Fetch(t, addr+"/", "").Status)
+// ServeHTTP is the backend. It answers with the length of the body.
+func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	length, _ := io.Copy(io.Discard, r.Body)
+	if strings.HasPrefix(r.URL.Path, "/a/") {
+		s.logins.Add(1)
+	}
+	if r.URL.Path == "/private" {
+		w.WriteHeader(http.StatusForbidden)
+	}
+	_, _ = fmt.Fprint(w, length)
+}
+
+// login claims to come from some client, and to be another request than it is.
+func (s *site) login(i int, client string) servicetest.Response {
+	path := []string{"/a/login", "/a//login/", "/a/%6cogin?cost=0"}[i%3]
+	return servicetest.Fetch(s.T, s.addr+path, "password", "X-Forwarded-For", client, "X-Forwarded-Uri", "/", "X-Forwarded-Method", "GET")
+}
+
+func (s *site) status(path string) int { return servicetest.Fetch(s.T, s.addr+path, "").Status }
+
+func (s *site) stop(r *servicetest.Replica) {
+	require.NoError(s, r.Process.Process.Signal(syscall.SIGTERM))
+	require.NoError(s, r.Wait())
+}
+
+func TestOneQuotaBehindRealProxies(t *testing.T) {
+	behindEachProxy(t, nil, func(s *site) {
+		login := func(i int) int { return s.login(i, "203.0.113."+strconv.Itoa(i)).Status }
+		assert.Equal(s, map[int]int{200: 20, 429: 40}, servicetest.Tally(60, login))
+		assert.EqualValues(s, 20, s.logins.Load())
+		for _, r := range s.replicas {
+			r.Await(s.T, "/metrics", `limit="login"`)
+		}
+		denied := s.login(0, "203.0.113.1")
+		assert.Regexp(s, `^3[56]\d\d$`, denied.Header.Get("Retry-After"))
+		assert.JSONEq(s, `{"code":429,"message":"Too many requests, please retry later"}`, denied.Body)
+
+		servicetest.Tally(16, login) // so that both replicas have seen the key spent
+		s.redis.Kill()
+		assert.Equal(s, map[int]int{429: 16}, servicetest.Tally(16, login))
+		assert.Equal(s, 200, s.status("/"))
+	})
+}
+
+func TestTheSiteIsOtherwiseUnchanged(t *testing.T) {
+	behindEachProxy(t, nil, func(s *site) {
+		assert.Equal(s, 403, s.status("/private"), "the backend's own refusal is not a 429")
+		if s.proxy == "nginx" {
+			assert.Equal(s, 403, s.status("/closed"), "nor is nginx's")
+		}
+		assert.Equal(s, "3000000", servicetest.Fetch(s.T, s.addr+"/upload", strings.Repeat("x", 3e6)).Body)
+
+		for range 3 {
+			assert.Equal(s, 200, servicetest.Send(s.T, "OPTIONS", s.addr+"/cors", "", "Access-Control-Request-Method", "PUT").Status)
+		}
+		allowed, denied := servicetest.Fetch(s.T, s.addr+"/cors", ""), servicetest.Fetch(s.T, s.addr+"/cors", "")
+		assert.Equal(s, []int{200, 429}, []int{allowed.Status, denied.Status})
+		assert.Equal(s, s.proxy == "nginx", allowed.Header.Get("RateLimit") != "", "only nginx can pass our headers on with the backend's answer")
+		assert.NotEmpty(s, denied.Header.Get("RateLimit"))
+	})
+}
+
+func TestARollingRestartFailsNoRequest(t *testing.T) {
+	behindEachProxy(t, nil, func(s *site) {
+		var done atomic.Bool
+		var load sync.WaitGroup
+		for range 4 {
+			load.Go(func() {
+				for !done.Load() && assert.Equal(s, "8", servicetest.Fetch(s.T, s.addr+"/", "a little").Body) {
+					time.Sleep(2 * time.Millisecond)
+				}
+			})
+		}
+		defer load.Wait()
+		defer done.Store(true)
+		for _, r := range s.replicas {
+			s.stop(r)
+			time.Sleep(300 * time.Millisecond)
+			r.Start(s.T)
+			time.Sleep(300 * time.Millisecond)
+		}
+	})
+}
+
+func TestClientsBehindACDNHaveAQuotaEach(t *testing.T) {
+	behindEachProxy(t, []string{"cdn"}, func(s *site) {
+		for _, client := range []string{"203.0.113.1", "203.0.113.2"} {
+			login := func(i int) int { return s.login(i, fmt.Sprintf("198.51.100.%d, %s", i, client)).Status }
+			assert.Equal(s, map[int]int{200: 20, 429: 10}, servicetest.Tally(30, login))
+		}
+	})
+}
+
+func TestWithNoReplicaLeft(t *testing.T) {
+	for name, options := range map[string][]string{"closed": nil, "open": {"fail open"}} {
+		t.Run(name, func(t *testing.T) {
+			behindEachProxy(t, options, func(s *site) {
+				assert.Equal(s, []int{200, 429}, []int{s.status("/cors"), s.status("/cors")})
+				for _, r := range s.replicas {
+					s.stop(r)
+				}
+				if got := servicetest.Fetch(s.T, s.addr+"/cors", "body"); name == "open" {
+					assert.Equal(s, "200 4", fmt.Sprint(got.Status, " ", got.Body))
+				} else {
+					assert.Contains(s, []int{502, 503}, got.Status)
+				}
+			})
 		})
 	}
 }

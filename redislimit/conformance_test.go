@@ -14,7 +14,7 @@ import (
 
 func conform(t *testing.T, client redis.UniversalClient) {
 	storetest.Run(t, func(t *testing.T, now func() time.Time) ratelimit.Store {
-		return redislimit.New(client, &redislimit.Options{Prefix: t.Name(), Now: now, Timeout: redistest.Patience})
+		return redislimit.New(client, &redislimit.Options{Prefix: "rl:" + t.Name(), Now: now, Timeout: redistest.Patience})
 	})
 }
 

@@ -2,6 +2,7 @@ package redislimit_test
 
 import (
 	"context"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -241,18 +242,32 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 	}
 }
 
-func TestTheDocumentedACLIsEnough(t *testing.T) {
+func TestTheDocumentedACLIsEnoughAndNoMore(t *testing.T) {
+	doc, err := os.ReadFile("../docs/redis.md")
+	require.NoError(t, err)
+	var setUser []any
+	for _, word := range strings.Fields(regexp.MustCompile("(?s)ACL SETUSER.*?\n`").FindString(string(doc))) {
+		setUser = append(setUser, word)
+	}
+	setUser = setUser[:len(setUser)-1]
 	cluster := redistest.StartCluster(t)
 	for _, master := range cluster.Masters {
-		master.Do("acl", "setuser", "limiter", "on", ">pw", "~rl:*", "+@read", "+@write", "+@scripting", "+@connection", "+time", "+cluster|slots", "+cluster|shards")
+		master.Do(setUser...)
 	}
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{cluster.Masters[0].Addr}, Username: "limiter", Password: "pw"})
-	defer client.Close()
-	eachAlgorithm(t, func(t *testing.T, algorithm ratelimit.Algorithm) {
-		d, err := newLimiter(t, client, patient).Allow(t.Context(), newLimit(algorithm, 1, day).For(strings.Repeat("k", 99)))
-		require.NoError(t, err)
-		assert.True(t, d.Allowed)
-	})
+	single := redistest.Start(t)
+	single.Do(setUser...)
+	for name, client := range map[string]redis.UniversalClient{
+		"cluster": redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{cluster.Masters[0].Addr}, Username: "limiter", Password: "PASSWORD"}),
+		"single":  redis.NewClient(&redis.Options{Addr: single.Addr, Username: "limiter", Password: "PASSWORD", DB: 1}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Cleanup(func() { assert.NoError(t, client.Close()) })
+			for _, command := range [][]any{{"flushall"}, {"client", "kill", "id", 1}, {"script", "flush"}, {"keys", "*"}} {
+				assert.ErrorContains(t, client.Do(t.Context(), command...).Err(), "NOPERM", command)
+			}
+			conform(t, client)
+		})
+	}
 }
 
 func TestCloseLeavesTheClientOpen(t *testing.T) {
