@@ -85,7 +85,7 @@ func TestOnlyFailedLoginsCountUnderRealFrameworks(t *testing.T) {
 	for name, build := range frameworks {
 		t.Run(name, func(t *testing.T) {
 			failed := func(status int) bool { return status == http.StatusUnauthorized }
-			handler := build(ratelimit.New(local.New(nil)), httplimit.Rule{Limit: newLimit(ratelimit.SlidingLog, 5, day), CountIf: failed})
+			handler := build(ratelimit.New(local.New(nil)), httplimit.Rule{Limit: dailyLimit(ratelimit.SlidingLog, 5), CountIf: failed})
 			try := func(password string) map[int]int {
 				statuses := map[int]int{}
 				for range 12 {

@@ -39,7 +39,7 @@ func TestHistoriesAreLinearizable(t *testing.T) {
 	}
 	server := redistest.Start(t)
 	for _, algorithm := range []ratelimit.Algorithm{ratelimit.TokenBucket, ratelimit.FixedWindow, ratelimit.SlidingLog, ratelimit.SlidingWindow} {
-		l, histories := newLimit(algorithm, count, day), make([][]porcupine.Operation, 6)
+		l, histories := dailyLimit(algorithm, count), make([][]porcupine.Operation, 6)
 		limiters := []*ratelimit.Limiter{newLimiter(t, redistest.Client(t, server.Addr), func() time.Time { return time.Unix(1_814_400_000, 0) }), newLimiter(t, redistest.Client(t, server.Addr), func() time.Time { return time.Unix(1_814_400_000, 0) })}
 		var clock atomic.Int64
 		concurrently(len(histories), func(caller int) {

@@ -36,8 +36,8 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func newLimit(algorithm ratelimit.Algorithm, count int64, period time.Duration) *ratelimit.Limit {
-	return ratelimit.MustLimit(ratelimit.Spec{Name: "test", Algorithm: algorithm, Count: count, Period: period})
+func dailyLimit(algorithm ratelimit.Algorithm, count int64) *ratelimit.Limit {
+	return ratelimit.MustLimit(ratelimit.Spec{Name: "test", Algorithm: algorithm, Count: count, Period: day})
 }
 
 // newLimiter returns a limiter on Redis with no fallback. now may be nil.

@@ -34,7 +34,7 @@ func TestShardsBehindOneAddress(t *testing.T) {
 		"nutcracker without hash tags": func(t *testing.T) redis.UniversalClient { return startNutcracker(t) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			client, roomy := connect(t), newLimit(ratelimit.SlidingLog, 1000, day)
+			client, roomy := connect(t), dailyLimit(ratelimit.SlidingLog, 1000)
 			storetest.Run(t, func(t *testing.T, now func() time.Time) ratelimit.Store {
 				return redislimit.New(client, &redislimit.Options{Prefix: t.Name(), Now: now, Timeout: redistest.Patience})
 			})
@@ -44,7 +44,7 @@ func TestShardsBehindOneAddress(t *testing.T) {
 				concurrently(callers, func(caller int) {
 					for i := range 960 / callers {
 						key := user + strconv.Itoa((caller*7+i)%12)
-						d, err := lim.Allow(t.Context(), []ratelimit.Claim{roomy.For(key), newLimit(ratelimit.SlidingWindow, 10, day).For(key)}[i/12%2:]...)
+						d, err := lim.Allow(t.Context(), []ratelimit.Claim{roomy.For(key), dailyLimit(ratelimit.SlidingWindow, 10).For(key)}[i/12%2:]...)
 						if assert.NoError(t, err) && d.Allowed {
 							allowed.Add(1)
 						}

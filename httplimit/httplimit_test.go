@@ -79,9 +79,9 @@ func (s *site) get(path string, header ...string) response {
 	return response{resp.StatusCode, resp.Header, string(body)}
 }
 
-func (s *site) statuses(n int, path string, header ...string) (statuses []int) {
+func (s *site) statuses(n int, path string) (statuses []int) {
 	for range n {
-		statuses = append(statuses, s.get(path, header...).status)
+		statuses = append(statuses, s.get(path).status)
 	}
 	return statuses
 }

@@ -246,7 +246,7 @@ func TestTheDocumentedACLIsEnoughAndNoMore(t *testing.T) {
 	doc, err := os.ReadFile("../docs/redis.md")
 	require.NoError(t, err)
 	var setUser []any
-	for _, word := range strings.Fields(regexp.MustCompile("(?s)ACL SETUSER.*?\n`").FindString(string(doc))) {
+	for word := range strings.FieldsSeq(regexp.MustCompile("(?s)ACL SETUSER.*?\n`").FindString(string(doc))) {
 		setUser = append(setUser, word)
 	}
 	setUser = setUser[:len(setUser)-1]

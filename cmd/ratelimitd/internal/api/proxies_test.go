@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"net/http"
 	"net/http/httptest"
 	"testing"
 
@@ -22,7 +23,7 @@ func TestEnvoysExtAuthzIsReadFromTheRequestItself(t *testing.T) {
 	assert.Equal(t, 200, ask("GET", "/login", lies...).status)
 	assert.Contains(t, ask("POST", "/login").Message, "no X-Forwarded-For header")
 
-	lost := s.send(httptest.NewRequest("GET", "/v1/auth/some/path", nil))
+	lost := s.send(httptest.NewRequest(http.MethodGet, "/v1/auth/some/path", nil))
 	assert.Equal(t, 404, lost.status)
 	assert.Contains(t, lost.Message, "path_prefix")
 }
@@ -30,7 +31,7 @@ func TestEnvoysExtAuthzIsReadFromTheRequestItself(t *testing.T) {
 func TestIngressNginxIsReadFromItsOwnHeaders(t *testing.T) {
 	s := newServer(t, frozen(), "")
 	ask := func(header ...string) response {
-		return s.send(httptest.NewRequest("GET", "/v1/auth/ingress-nginx", nil), append(header, lies...)...)
+		return s.send(httptest.NewRequest(http.MethodGet, "/v1/auth/ingress-nginx", nil), append(header, lies...)...)
 	}
 	for _, want := range []int{200, 403} {
 		assert.Equal(t, want, ask("X-Original-URL", "https://shop.example/login?next=http://a/b", "X-Original-Method", "POST").status)
