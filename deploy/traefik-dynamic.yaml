@@ -4,7 +4,9 @@ http:
     site:
       entryPoints: [web]
       rule: PathPrefix(`/`)
-      middlewares: [drop-claims, ratelimit]
+      middlewares:
+        # (cdn) - drop-claims
+        - ratelimit
       service: backend
     limiter:
       entryPoints: [limiter]
@@ -14,7 +16,7 @@ http:
         - next-replica
       service: ratelimitd
   middlewares:
-    # A CDN passes these on from the client, and Traefik would believe them.
+    # A CDN passes these on from the client, and Traefik would believe them. The backend still gets Host.
     drop-claims:
       headers:
         customRequestHeaders: {X-Forwarded-Uri: "", X-Forwarded-Method: "", X-Forwarded-Host: ""}
@@ -24,12 +26,13 @@ http:
         # (cdn) trustForwardHeader: true
     next-replica:
       # Other requests move the rotation on, so a retry may pick the stopped replica again.
-      retry: {attempts: 40, timeout: 2s, status: ["502"]}
+      retry: {attempts: 40, timeout: 2s, status: ["502", "504"]}
     fail-open:
-      errors: {status: ["502-504"], statusRewrites: {"502-504": 200}, service: ping@internal}
+      errors: {status: ["502", "504"], statusRewrites: {"502": 200, "504": 200}, service: ping@internal}
   serversTransports:
     impatient:
-      forwardingTimeouts: {dialTimeout: 1s}
+      # A little over the longest hold. Without leaky buckets, 1s passes over a hung replica sooner.
+      forwardingTimeouts: {dialTimeout: 1s, responseHeaderTimeout: 27s}
   services:
     ratelimitd:
       loadBalancer:

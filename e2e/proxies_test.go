@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,7 +23,7 @@ import (
 )
 
 const sitePolicy = `
-	{name: login, match: {path: /a/login, method: POST}, key: [ip], algorithm: sliding_log, count: 20, period: 1h},
+	{name: login, match: {path: /a/login, method: POST, host: 127.0.0.1}, key: [ip], algorithm: sliding_log, count: 20, period: 1h},
 	{name: cors, match: {path: /cors}, count: 1, period: 1d,
 	 overrides: [{match: {method: OPTIONS, header.access-control-request-method: "*"}, unlimited: true}]}`
 
@@ -75,6 +76,9 @@ func behindEachProxy(t *testing.T, options []string, test func(*site)) {
 				"listen 8000", "listen " + s.addr, ":8000 {", "http://" + s.addr + " {\n\tbind 127.0.0.1", `":8000"`, s.addr,
 				"127.0.0.1:8001", redistest.FreeAddr(t), "/etc/traefik", dir, "192.0.2.0/24", "127.0.0.1/32",
 			}
+			if slices.Contains(options, "no holds") {
+				changes = append(changes, "27s", "1s")
+			}
 			for _, option := range options {
 				changes = append(changes, "# ("+option+") ", "")
 			}
@@ -103,7 +107,7 @@ func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // login claims to come from some client, and to be another request than it is.
 func (s *site) login(i int, client string) servicetest.Response {
 	path := []string{"/a/login", "/a//login/", "/a/%6cogin?cost=0"}[i%3]
-	return servicetest.Fetch(s.T, s.addr+path, "password", "X-Forwarded-For", client, "X-Forwarded-Uri", "/", "X-Forwarded-Method", "GET")
+	return servicetest.Fetch(s.T, s.addr+path, "password", "X-Forwarded-For", client, "X-Forwarded-Uri", "/", "X-Forwarded-Method", "GET", "X-Forwarded-Host", "other.example")
 }
 
 func (s *site) status(path string) int { return servicetest.Fetch(s.T, s.addr+path, "").Status }
@@ -197,4 +201,23 @@ func TestWithNoReplicaLeft(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestFailingOpenPassesOverHungReplicasButNotTheirRefusals(t *testing.T) {
+	behindEachProxy(t, []string{"fail open", "no holds"}, func(s *site) {
+		for _, r := range s.replicas {
+			require.NoError(s, r.Process.Process.Signal(syscall.SIGSTOP))
+		}
+		assert.Equal(s, 200, s.status("/"))
+
+		s.redis.Kill()
+		s.Setenv("RATELIMITD_FALLBACK", "deny_all")
+		for _, r := range s.replicas {
+			require.NoError(s, r.Process.Process.Kill())
+			require.Error(s, r.Wait())
+			r.Start(s.T)
+		}
+		refused := func() bool { return s.status("/cors") == http.StatusServiceUnavailable }
+		require.Eventually(s, refused, redistest.Patience, 50*time.Millisecond)
+	})
 }

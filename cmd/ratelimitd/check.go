@@ -38,7 +38,7 @@ func (c *checkCmd) Run() error {
 }
 
 func checkPolicy(file config.File) error {
-	p, err := policy.Parse([]config.File{file})
+	p, err := policy.Check(file)
 	if err != nil {
 		return err
 	}

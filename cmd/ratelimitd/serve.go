@@ -80,7 +80,7 @@ func (c *serveCmd) Run() (err error) {
 }
 
 func (c *serveCmd) start(s *service, parts admin.Options) (err error) {
-	if parts.Policy, err = watch(s, "policy", c.readPolicy, parsePolicy); err != nil {
+	if parts.Policy, err = watch(s, "policy", c.readPolicy, policy.Parse); err != nil {
 		return err
 	}
 	ready := c.readiness(parts.Fallback)
@@ -127,29 +127,18 @@ func (c *serveCmd) readPolicy() ([]config.File, error) {
 	return []config.File{{Name: "(built in)", Text: builtInPolicy}}, nil
 }
 
-func parsePolicy(files []config.File) (*policy.Policy, error) {
-	p, err := policy.Parse(files)
-	if err == nil {
-		logWarnings(p.Warnings)
-	}
-	return p, err
-}
-
 func (c *serveCmd) parseEnvoy(files []config.File) (*envoy.Config, error) {
 	if len(files) == 0 {
 		slog.Warn("there are no files, so nothing is limited", "envoy-config", c.EnvoyConfig)
 	}
 	parsed, err := envoy.Settings{Merge: c.EnvoyMergeDomains, Shadow: c.EnvoyShadow, Atomic: c.envoyAtomic, Headers: c.envoyHeaders}.Parse(files)
-	if err == nil {
-		logWarnings(parsed.Warnings)
+	if err != nil {
+		return nil, err
 	}
-	return parsed, err
-}
-
-func logWarnings(warnings []string) {
-	for _, warning := range warnings {
+	for _, warning := range parsed.Warnings {
 		slog.Warn("a file has what may be a mistake", "what", warning)
 	}
+	return parsed, nil
 }
 
 func watch[T any](s *service, kind string, read func() ([]config.File, error), parse func([]config.File) (*T, error)) (*config.Source[T], error) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/url"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -50,7 +49,7 @@ type upstreamEnv struct {
 
 	RedisSocket  string `env:"REDIS_SOCKET_TYPE" envDefault:"unix"`
 	RedisType    string `env:"REDIS_TYPE" envDefault:"single"`
-	RedisURL     string `env:"REDIS_URL"`
+	RedisURL     string `env:"REDIS_URL" envDefault:"/var/run/nutcracker/ratelimit.sock"`
 	RedisAuth    string `env:"REDIS_AUTH"`
 	SentinelAuth string `env:"REDIS_SENTINEL_AUTH"`
 	RedisTLS     bool   `env:"REDIS_TLS"`
@@ -142,58 +141,4 @@ func (e *upstreamEnv) unsupported() error {
 	refuse(!strings.EqualFold(cmp.Or(e.ConfigType, "file"), "file"), "CONFIG_TYPE="+e.ConfigType, "rules come from files, not xDS")
 	refuse(e.GRPCUseTLS && e.ClientSAN != "", "GRPC_CLIENT_TLS_SAN", "any certificate from GRPC_CLIENT_TLS_CACERT is accepted")
 	return errors.Join(errs...)
-}
-
-// redisURL words the REDIS_ settings as --redis.
-func (e *upstreamEnv) redisURL() (string, error) {
-	addrs := strings.Fields(strings.ReplaceAll(e.RedisURL, ",", " "))
-	if len(addrs) == 0 {
-		return "", errors.New("REDIS_URL is not set")
-	}
-	u, query, topology := url.URL{Scheme: "redis", User: parseAuth(e.RedisAuth)}, url.Values{}, strings.ToLower(e.RedisType)
-	if e.RedisTLS {
-		u.Scheme = "rediss"
-	}
-	switch {
-	case topology == "single" && strings.Contains(e.RedisURL, "://"):
-		given, err := url.Parse(strings.TrimSpace(e.RedisURL))
-		if err != nil {
-			return "", errors.New("REDIS_URL is not a URL; percent-encode its password")
-		}
-		if given.User = cmp.Or(u.User, given.User); e.RedisTLS {
-			given.Scheme = u.Scheme
-		}
-		return given.String(), nil
-	case topology == "single" && strings.EqualFold(e.RedisSocket, "unix"):
-		if u.Scheme, u.Path = "unix", addrs[0]; !filepath.IsAbs(u.Path) {
-			return "", errors.New("REDIS_URL is not the absolute path of a socket; for a host and port, set REDIS_SOCKET_TYPE=tcp")
-		}
-		return u.String(), nil
-	case topology == "single" && len(addrs) == 1:
-	case topology == "cluster":
-		u.Scheme += "+cluster"
-	case topology == "sentinel" && len(addrs) > 1:
-		query.Set("master_name", addrs[0])
-		if password, ok := u.User.Password(); ok {
-			query["username"], query["password"] = []string{u.User.Username()}, []string{password}
-		}
-		u.Scheme, u.User, addrs = u.Scheme+"+sentinel", parseAuth(e.SentinelAuth), addrs[1:]
-	default:
-		return "", errors.New("REDIS_TYPE must be single, with one address in REDIS_URL; cluster; or sentinel, with the master's name and then addresses")
-	}
-	query["addr"] = addrs[1:]
-	u.Host, u.RawQuery = addrs[0], query.Encode()
-	return u.String(), nil
-}
-
-// parseAuth reads "password" or "user:password".
-func parseAuth(auth string) *url.Userinfo {
-	user, password, hasUser := strings.Cut(auth, ":")
-	switch {
-	case auth == "":
-		return nil
-	case hasUser:
-		return url.UserPassword(user, password)
-	}
-	return url.UserPassword("", auth)
 }

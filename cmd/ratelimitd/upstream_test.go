@@ -52,7 +52,7 @@ func TestUnderUpstreamsNameItTakesIstiosEnvironment(t *testing.T) {
 func TestUpstreamSettingsThatWeLackStopTheStart(t *testing.T) {
 	for _, setting := range []string{
 		"QUOTA_MODE=true", "RESPONSE_DYNAMIC_METADATA=1", "USE_CALENDAR_MONTH_RATE_LIMIT=true", "BACKEND_TYPE=memcache",
-		"CONFIG_TYPE=GRPC_XDS_SOTW", "REDIS_URL=", "REDIS_TYPE=ring", "LOG_LEVEL=loud", "GRPC_SERVER_USE_TLS=true", "SHADOW_MODE=maybe",
+		"CONFIG_TYPE=GRPC_XDS_SOTW", "REDIS_URL=redis:6379", "REDIS_TYPE=ring", "LOG_LEVEL=loud", "GRPC_SERVER_USE_TLS=true", "SHADOW_MODE=maybe",
 	} {
 		t.Run(setting, func(t *testing.T) {
 			t.Setenv("REDIS_URL", "/run/redis.sock")
@@ -68,6 +68,7 @@ func TestUpstreamsRedisSettings(t *testing.T) {
 		"unix://:pw@/run/r.sock":                  {RedisType: "SINGLE", RedisSocket: "unix", RedisURL: "/run/r.sock", RedisAuth: "pw"},
 		"rediss://me:p%3Aw@a:1":                   {RedisType: "single", RedisSocket: "tcp", RedisURL: "a:1", RedisAuth: "me:p:w", RedisTLS: true},
 		"redis://:pw@a:1/2":                       {RedisType: "single", RedisSocket: "tcp", RedisURL: "redis://:pw@a:1/2"},
+		"redis+cluster://:pw@a:1?addr=b%3A2":      {RedisType: "cluster", RedisURL: "redis://:pw@a:1,redis://:pw@b:2"},
 		"redis+cluster://a:1?addr=b%3A2":          {RedisType: "cluster", RedisURL: "a:1, b:2"},
 		"redis+sentinel://:s@a:1?master_name=one": {RedisType: "sentinel", RedisURL: "one,a:1", SentinelAuth: "s"},
 	} {

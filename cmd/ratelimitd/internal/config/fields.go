@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -20,10 +21,10 @@ func (n Node) Fields(known ...string) Fields {
 	if !n.is(yaml.MappingNode, "a mapping of fields") {
 		return f
 	}
-	var values map[string]yaml.Node
+	values := map[string]yaml.Node{}
 	if len(n.yaml.Content) > 2*maxFields {
 		n.Fail("has more than %d fields", maxFields)
-	} else if err := n.yaml.Load(&values, yaml.WithUniqueKeys(!n.doc.lenient)); err != nil { // which also resolves "<<"
+	} else if err := n.load(values); err != nil {
 		n.failWith(err)
 	}
 	for _, written := range slices.Sorted(maps.Keys(values)) {
@@ -44,6 +45,28 @@ func (n Node) Fields(known ...string) Fields {
 		f.values[name] = value
 	}
 	return f
+}
+
+// load reads a mapping and resolves "<<". Read leniently, each field is laid over those before it, as yaml.v2 does.
+func (n Node) load(values map[string]yaml.Node) error {
+	if !n.doc.lenient {
+		return n.yaml.Load(&values)
+	}
+	for pair := range slices.Chunk(n.yaml.Content, 2) {
+		var found map[string]yaml.Node
+		if err := (&yaml.Node{Kind: yaml.MappingNode, Content: pair}).Load(&found, yaml.WithUniqueKeys(false)); err != nil {
+			return err
+		}
+		for name, value := range found {
+			earlier := values[name]
+			under, over := cmp.Or(earlier.Alias, &earlier), cmp.Or(value.Alias, &value)
+			if under.Kind == yaml.MappingNode && over.Kind == yaml.MappingNode {
+				value = yaml.Node{Kind: yaml.MappingNode, Line: value.Line, Content: slices.Concat(under.Content, over.Content)}
+			}
+			values[name] = value
+		}
+	}
+	return nil
 }
 
 // Get returns a field, which may be absent.

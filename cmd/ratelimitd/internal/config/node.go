@@ -55,6 +55,9 @@ func parse(d *document) Node {
 				root.Fail("the file is empty")
 			}
 			return root
+		case err != nil && root.Present() && d.lenient:
+			root.Warn("what follows the first YAML document is ignored")
+			return root
 		case err != nil:
 			root.failWith(err)
 		case doc.Content[0].ShortTag() == "!!null":
@@ -127,7 +130,7 @@ func (n Node) child(field string, y *yaml.Node) Node {
 		c.Fail("the file expands to more than %d values", maxNodes)
 	}
 	if strings.HasPrefix(y.Tag, "!") && !strings.HasPrefix(y.Tag, "!!") {
-		c.Fail("YAML takes %s for a tag; put it in quotes if it is a value", y.Tag)
+		c.doubt("it is ignored", "YAML takes %s for a tag; put it in quotes if it is a value", y.Tag)
 	}
 	return c
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -16,11 +18,15 @@ import (
 
 func TestWhatUpstreamLoadsLoadsWithAWarning(t *testing.T) {
 	for rest, warning := range map[string]string{
-		"rate_limit: {unit: day, requests_per_unit: 8, shadow_mode: true}":    "shadow_mode: has no effect here",
-		"unit: hour\n  rate_limit: {unit: day, requests_per_unit: 8}":         "unit: has no effect here",
-		"rate_limit: {unit: day, requests_per_unit: 3, requests_per_unit: 8}": "the last counts",
-		"rate_limit: {unit: day, requests_per_unit: 010}":                     "it is read as 8",
-		"rate_limit: {unit: day, requests_per_unit: 8}\n---\ndomain: ignored": "it is ignored",
+		"rate_limit: {unit: day, requests_per_unit: 8, shadow_mode: true}":          "shadow_mode: has no effect here",
+		"unit: hour\n  rate_limit: {unit: day, requests_per_unit: 8}":               "unit: has no effect here",
+		"rate_limit: {unit: day, requests_per_unit: 3, requests_per_unit: 8}":       "the last counts",
+		"rate_limit: {unit: hour, requests_per_unit: 8}\n  rate_limit: {unit: day}": "the last counts",
+		"rate_limit: {requests_per_unit: 2, <<: {unit: day, requests_per_unit: 8}}": "",
+		"rate_limit: {<<: {unit: day, requests_per_unit: 2}, requests_per_unit: 8}": "",
+		"rate_limit: {unit: day, requests_per_unit: 8}\n---\n{":                     "is ignored",
+		"rate_limit: {unit: day, requests_per_unit: 010}":                           "it is read as 8",
+		"rate_limit: {unit: day, requests_per_unit: 8}\n---\ndomain: ignored":       "it is ignored",
 	} {
 		c, err := parse("domain: d\ndescriptors:\n- key: k\n  " + rest)
 		require.NoError(t, err)
@@ -45,4 +51,27 @@ func TestFoldersAsKubernetesMountsThem(t *testing.T) {
 		require.NoError(t, os.Symlink(target, filepath.Join(dir, name)))
 	}
 	assert.Len(t, load().Rules, 1)
+}
+
+func TestUpstreamsAtomicSettingStillChargesWhatIsOver(t *testing.T) {
+	const text = "domain: d\ndescriptors: [{key: small, rate_limit: {unit: day, requests_per_unit: 10}}, {key: large, rate_limit: {unit: day, requests_per_unit: 100}}]"
+	c, err := envoy.Settings{Atomic: true}.Parse([]config.File{{Text: text}})
+	require.NoError(t, err)
+	rls := newService(t, text).rls
+	rls.Config = func() *envoy.Config { return c }
+	ask := func(hits uint32, keys ...string) *rlsv3.RateLimitResponse {
+		req := &rlsv3.RateLimitRequest{Domain: "d", HitsAddend: hits}
+		for _, key := range keys {
+			req.Descriptors = append(req.Descriptors, &descriptor{Entries: []*commonv3.RateLimitDescriptor_Entry{{Key: key, Value: "v"}}})
+		}
+		resp, err := rls.ShouldRateLimit(t.Context(), req)
+		require.NoError(t, err)
+		return resp
+	}
+	var codes []string
+	for _, hits := range []uint32{8, 5, 1} {
+		codes = append(codes, ask(hits, "small", "large").GetOverallCode().String())
+	}
+	assert.Equal(t, []string{"OK", "OVER_LIMIT", "OVER_LIMIT"}, codes)
+	assert.EqualValues(t, 100-8-1, ask(1, "large").GetStatuses()[0].GetLimitRemaining())
 }

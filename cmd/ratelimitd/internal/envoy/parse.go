@@ -26,7 +26,7 @@ func Recognizes(file config.File) bool {
 type Settings struct {
 	// Merge lets several files add to one domain.
 	Merge bool
-	// Atomic makes every domain atomic.
+	// Atomic makes every domain atomic, except that a descriptor that is over is still charged.
 	Atomic bool
 	// Shadow lets every request pass. Each descriptor's status still says whether it is over.
 	Shadow bool

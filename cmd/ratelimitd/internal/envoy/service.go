@@ -86,7 +86,23 @@ func (s *Service) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitReque
 			_ = tickets[i].Cancel(ctx) // a failure leaves the charge
 		}
 	}
+	if config.settings.Atomic {
+		s.chargeWhatIsOver(ctx, hits)
+	}
 	return resp, nil
+}
+
+// chargeWhatIsOver counts denied hits in fixed windows, since they may be usage that has happened.
+func (s *Service) chargeWhatIsOver(ctx context.Context, hits []hit) {
+	var charges []ratelimit.Op
+	for i := range hits {
+		if h := &hits[i]; h.over() && h.verb(false) == ratelimit.VerbCharge {
+			charges = append(charges, ratelimit.Op{Verb: ratelimit.VerbCharge, Claims: []ratelimit.Claim{h.claim}})
+		}
+	}
+	if len(charges) > 0 {
+		_ = s.Limiter.Do(ctx, charges) // the answer is the same either way
+	}
 }
 
 // keepDeadline returns a context with ctx's deadline, which is Envoy's timeout, so that the fallback

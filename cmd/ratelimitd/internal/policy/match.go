@@ -17,6 +17,7 @@ type match []condition
 type condition struct {
 	attribute string
 	written   []string
+	examples  []string // only for Check
 	exact     map[string]bool
 	wildcards []wildcard.Pattern
 	networks  []netip.Prefix

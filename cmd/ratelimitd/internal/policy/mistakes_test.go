@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
 )
 
@@ -17,6 +18,7 @@ func TestAnOverrideThatCanNeverApplyIsReported(t *testing.T) {
 		{"a: x", `user: "b*"`, `user: [bob, "bo*t"]`, "comes first"},
 		{"a: x", "ip: 10.0.0.0/8", "ip: 10.1.0.0/16", "comes first"},
 		{"a: x", "a: x", "b: y", "comes first"},
+		{"plan: [b, c]", "plan: [b, c]", "plan: [a, b]", "comes first"},
 		{"path: /api/*", "b: y", "path: /admin/*", "the limit matches no such path"},
 		{"method: POST", "b: y", "method: GET", "no such method"},
 		{"a: x", "plan: pro, user: bob", "plan: pro", ""},
@@ -26,7 +28,7 @@ func TestAnOverrideThatCanNeverApplyIsReported(t *testing.T) {
 		{"path: /api/*", "b: y", `path: "*/export"`, ""},
 		{"ip: 10.0.0.0/8", "b: y", "ip: 10.1.0.0/16", ""},
 	} {
-		p, err := parse(fmt.Sprintf("limits:\n- name: a\n  count: 1\n  period: 1m\n  match: {%s}\n  overrides:\n  - {match: {%s}, count: 2}\n  - {match: {%s}, count: 3}", c.rule, c.first, c.second))
+		p, err := policy.Check(config.File{Name: "p.yaml", Text: fmt.Sprintf("limits:\n- name: a\n  count: 1\n  period: 1m\n  match: {%s}\n  overrides:\n  - {match: {%s}, count: 2}\n  - {match: {%s}, count: 3}", c.rule, c.first, c.second)})
 		require.NoError(t, err)
 		if c.want == "" {
 			assert.Empty(t, p.Warnings, c)

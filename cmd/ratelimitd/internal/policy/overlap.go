@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -20,7 +21,14 @@ func (r *Rule) whyNever(i int) string {
 	}
 	required, example := slices.Concat(r.match, own), Attributes{}
 	for _, c := range required {
-		example[c.attribute] = c.examples()[0]
+		example[c.attribute] = c.examples[0]
+	}
+	for _, c := range own { // if it can be, the example is one that the limit matches
+		for _, outer := range r.match {
+			if i := slices.IndexFunc(c.examples, outer.fits); outer.attribute == c.attribute && i >= 0 {
+				example[c.attribute] = c.examples[i]
+			}
+		}
 	}
 	for _, earlier := range r.index.matches(nil, example, false) {
 		asksMore := slices.ContainsFunc(r.index.all[earlier], func(c condition) bool { return !slices.ContainsFunc(required, c.covers) })
@@ -31,25 +39,22 @@ func (r *Rule) whyNever(i int) string {
 	return ""
 }
 
-// examples returns a value for each pattern. A * becomes a character that only another * fits.
-func (c *condition) examples() (values []string) {
-	for text := range c.exact {
-		values = append(values, text)
-	}
+// listExamples notes a value for each pattern. A * becomes a character that only another * fits.
+func (c *condition) listExamples() {
+	c.examples = slices.Sorted(maps.Keys(c.exact))
 	for _, p := range c.wildcards {
-		values = append(values, strings.Join(p, "\x00"))
+		c.examples = append(c.examples, strings.Join(p, "\x00"))
 	}
 	for _, n := range c.networks {
-		values = append(values, n.Addr().String())
+		c.examples = append(c.examples, n.Addr().String())
 	}
-	return values
 }
 
 func (c *condition) fits(value string) bool { return c.holds(Attributes{c.attribute: value}) }
 
 // covers reports whether c holds whenever other does.
 func (c *condition) covers(other condition) bool {
-	missesValue := slices.ContainsFunc(other.examples(), func(value string) bool { return !c.fits(value) })
+	missesValue := slices.ContainsFunc(other.examples, func(value string) bool { return !c.fits(value) })
 	missesNetwork := slices.ContainsFunc(other.networks, func(inner netip.Prefix) bool {
 		return !slices.ContainsFunc(c.networks, func(outer netip.Prefix) bool { return outer.Bits() <= inner.Bits() && outer.Overlaps(inner) })
 	})
@@ -58,7 +63,7 @@ func (c *condition) covers(other condition) bool {
 
 // excludes reports whether c and other never hold together.
 func (c *condition) excludes(other condition) bool {
-	sharesValue := slices.ContainsFunc(c.examples(), other.fits) || slices.ContainsFunc(other.examples(), c.fits)
+	sharesValue := slices.ContainsFunc(c.examples, other.fits) || slices.ContainsFunc(other.examples, c.fits)
 	wildcardsMeet := slices.ContainsFunc(c.wildcards, func(p wildcard.Pattern) bool { return slices.ContainsFunc(other.wildcards, p.Overlaps) })
 	mixesKinds := len(c.wildcards)*len(other.networks)+len(c.networks)*len(other.wildcards) > 0
 	return c.attribute == other.attribute && !sharesValue && !wildcardsMeet && !mixesKinds

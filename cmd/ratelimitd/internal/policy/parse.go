@@ -25,8 +25,15 @@ func Parse(files []config.File) (*Policy, error) {
 	if len(files) != 1 {
 		return nil, fmt.Errorf("a policy is one file, not %d", len(files))
 	}
-	root := config.Parse(files[0])
-	p := parser{policy: new(Policy), reads: map[string]bool{}}
+	return new(parser).parse(files[0])
+}
+
+// Check is Parse, and also looks for overrides that can never apply, which can take seconds.
+func Check(file config.File) (*Policy, error) { return (&parser{thorough: true}).parse(file) }
+
+func (p *parser) parse(file config.File) (*Policy, error) {
+	root := config.Parse(file)
+	p.policy, p.reads = new(Policy), map[string]bool{}
 	limits := root.Fields("limits").Need("limits")
 	var matches []match
 	for i, item := range limits.Items() {
@@ -48,8 +55,9 @@ func Parse(files []config.File) (*Policy, error) {
 }
 
 type parser struct {
-	policy *Policy
-	reads  map[string]bool
+	policy   *Policy
+	reads    map[string]bool
+	thorough bool
 }
 
 func (p *parser) rule(f config.Fields, m match) {
@@ -84,9 +92,9 @@ func (p *parser) rule(f config.Fields, m match) {
 	if r.index = newIndex(matches); name.Err() != nil {
 		return
 	}
-	for i, item := range overrides {
+	for i := 0; p.thorough && i < len(overrides); i++ {
 		if why := r.whyNever(i); why != "" {
-			item.Warn("this one can never apply: %s", why)
+			overrides[i].Warn("this one can never apply: %s", why)
 		}
 	}
 	p.policy.Rules = append(p.policy.Rules, r)
@@ -128,6 +136,9 @@ func (p *parser) match(n config.Node) (m match) {
 		}
 		for _, pattern := range patterns {
 			c.add(pattern)
+		}
+		if p.thorough {
+			c.listExamples()
 		}
 		m = append(m, c)
 	}

@@ -15,7 +15,7 @@ type Policy struct {
 	Rules []*Rule
 	// Reads holds the attributes that any rule looks at.
 	Reads []string
-	// Warnings names the overrides that can never apply.
+	// Warnings names the overrides that [Check] found can never apply.
 	Warnings []string
 
 	index *index
