@@ -2,6 +2,7 @@ package fallback_test
 
 import (
 	"context"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -136,5 +137,24 @@ func TestACallerWhoLeavesInFlightFreesNoPlaceThatIsBookedBehind(t *testing.T) {
 		time.Sleep(100 * ms)
 		second, _ := in.Reserve(f.Context(), time.Minute, c)
 		assert.EqualValues(f, 1e6, second.Receipt.At+second.Delay.Microseconds()-first.Receipt.At-first.Delay.Microseconds())
+	})
+}
+
+func TestARefundOfWhatHasDrainedIsNobodyElsesTraffic(t *testing.T) {
+	withFleet(t, 4, func(f *fleet) {
+		in, l := f.instances[0], newLimit(ratelimit.TokenBucket, 100, time.Second)
+		for i, other := range f.instances {
+			f.allow(other, l.For(strconv.Itoa(i)))
+		}
+		for range 50 {
+			ticket := f.admit(in, l.For("sticky").N(10))
+			time.Sleep(80 * ms)
+			require.NoError(f, ticket.Settle(f.Context(), l.For("sticky").N(4)))
+		}
+		f.setDown(true)
+		time.Sleep(time.Second)
+		for range 80 {
+			f.admit(in, l.For("sticky"))
+		}
 	})
 }

@@ -48,6 +48,9 @@ func (t *traffic) add(l *ratelimit.Limit, last, next algo.Reading, least, most f
 		return
 	}
 
+	if next.Cost < 0 && least > 0 { // a refund takes back only what still counts, and the rest looks like another's charge
+		least = max(least+float64(next.Cost), 0)
+	}
 	recent := max(minRecent, recentCalls*t.cost/algo.Rate(l))
 	age := float64(max(next.At-last.At, 0)) / recent
 	kept := math.Exp(-age)
