@@ -114,8 +114,11 @@ func (b *tokenBucket) Between(l *ratelimit.Limit, last, next Reading) (least, mo
 	if last.Wrote {
 		written = last.At
 	}
+	// Readings are rounded to a unit and a microsecond, and a refund takes back only what has not drained.
+	rounding := 1 + Rate(l)
+	explained := least > -rounding && least < rounding+float64(max(-next.Cost, 0))
 	switch {
-	case next.Trace == written && math.Abs(least) < 1:
+	case next.Trace == written && explained:
 		return 0, 0
 	case next.At <= last.Until:
 		return least, least
