@@ -63,7 +63,7 @@ func Middleware(lim *ratelimit.Limiter, opts *Options, rules ...Rule) func(http.
 				next.ServeHTTP(w, r)
 			default:
 				response := &response{ResponseWriter: w, upgrades: len(r.Header["Upgrade"]) > 0}
-				next.ServeHTTP(response.watched(), r)
+				next.ServeHTTP(response, r)
 				pass.Finish(response.status)
 			}
 		})
