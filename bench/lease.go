@@ -14,7 +14,7 @@ func leaseRows() []row {
 	return []row{
 		{"lease-hot", "one key, one caller", func(s *session) {
 			r := s.single()
-			w := r.work(makeKeys(1, 0), 1)
+			w := r.unflushed(makeKeys(1, 0), 1)
 			w.sample = 16
 			leased := allow("ours, lease over fallback", s.limiter(lease.New(fallback.New(r.store(), nil), nil)), newLimit(ratelimit.TokenBucket, vast))
 			s.race(w, append([]contender{leased}, r.peers(w, vast)...))

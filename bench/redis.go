@@ -93,6 +93,13 @@ func (r *rig) work(keys []string, callers int) *work {
 	}}
 }
 
+// unflushed is work for a contender whose fallback outlives a turn, and would put back what a flush took.
+func (r *rig) unflushed(keys []string, callers int) *work {
+	w := r.work(keys, callers)
+	w.before = nil
+	return w
+}
+
 // peers gives each peer the pool size that serves it best on w.
 func (r *rig) peers(w *work, count int64) (contenders []contender) {
 	for _, p := range redisPeers {

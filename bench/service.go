@@ -83,7 +83,7 @@ func serviceRows() (rows []row) {
 			r := s.single()
 			our, plain, pipelined := r.services(10)
 			large := startOurs(r, "--redis", "redis://"+r.addr, "--policy", r.policyFile(10_000))
-			s.race(r.work(makeKeys(100_000, 0), callers), []contender{
+			s.race(r.unflushed(makeKeys(100_000, 0), callers), []contender{
 				{"ours, /v1/allow", ours, s.allowCaller(our)},
 				{"ours, 10,000 overrides", ours, s.allowCaller(large)},
 				{"ours, /json", ours, s.jsonCaller(our)},
@@ -94,7 +94,7 @@ func serviceRows() (rows []row) {
 			r, idle := s.single(), redistest.FreeAddr(s)
 			our, plain, pipelined := r.services(0)
 			redistest.StartProcess(s, idle, []string{idleEnv + "=" + idle}, os.Args[0])
-			s.race(r.work(makeKeys(100_000, 0), callers), []contender{
+			s.race(r.unflushed(makeKeys(100_000, 0), callers), []contender{
 				{"ours", ours, s.grpcCaller(our.grpc)},
 				{"envoyproxy", peer, s.grpcCaller(plain.grpc)},
 				{"envoyproxy, pipelined", peer, s.grpcCaller(pipelined.grpc)},
