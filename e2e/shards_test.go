@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"net"
 	"slices"
 	"strconv"
@@ -15,7 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/plainredis"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/servicetest"
 	"github.com/ratelimit/ratelimit/redislimit"
 	"github.com/ratelimit/ratelimit/storetest"
 )
@@ -64,26 +65,19 @@ func startNutcracker(t *testing.T, config ...string) *redis.Client {
 	lines := append(slices.Clip(config), "listen: "+addr, "redis: true", "hash: murmur", "servers:", " - "+redistest.Start(t).Addr+":1", " - "+redistest.Start(t).Addr+":1")
 	file := redistest.WriteFile(t, t.TempDir(), "nutcracker.yml", "pool:\n  "+strings.Join(lines, "\n  ")+"\n")
 	redistest.StartProcess(t, addr, nil, program, "-c", file, "-a", "127.0.0.1", "-s", statsPort)
-	client := redis.NewClient(&redis.Options{Addr: addr, DisableIdentity: true})
-	client.AddHook(noHello{})
+	client := plainredis.NewClient(redis.Options{Addr: addr})
 	t.Cleanup(func() { _ = client.Close() })
 	return client
 }
 
-// noHello keeps go-redis from sending HELLO, at which twemproxy hangs up.
-type noHello struct{}
-
-func (noHello) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (noHello) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (noHello) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "hello" {
-			return redis.Nil // any reply that is an error makes go-redis go on without it
-		}
-		return next(ctx, cmd)
+func TestReplicasShareAQuotaThroughNutcracker(t *testing.T) {
+	url := "redis://" + startNutcracker(t).Options().Addr
+	file := servicetest.PolicyFile(t, "{name: api, key: [user], algorithm: sliding_log, count: 10, period: 1h}")
+	var replicas [2]*servicetest.Replica
+	for i := range replicas {
+		replicas[i] = servicetest.Serve(t, "--policy", file, "--redis", url, "--redis-timeout", "3s")
 	}
+	allow := func(i int) int { return replicas[i/12%2].Allow(t, strconv.Itoa(i%12)).Status }
+	assert.Equal(t, map[int]int{200: 12 * 10, 429: 12 * 30}, servicetest.Tally(12*40, allow))
+	assert.Contains(t, replicas[0].Allow(t, "new").Body, `"degraded":false`)
 }

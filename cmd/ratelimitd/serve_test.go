@@ -64,10 +64,11 @@ func TestAReplicaThatHasNeverReachedRedisIsNotReady(t *testing.T) {
 
 func TestRedisURLs(t *testing.T) {
 	cert := redistest.NewCertificate(t)
-	secure, tlsAddr := redistest.StartTLS(t, cert, "requirepass s3cret@")
+	secure, tlsAddr := redistest.StartTLS(t, cert, "requirepass s3cret@", "user limiter on >s3cret ~* +@all")
 	t.Setenv("SSL_CERT_FILE", cert.CertFile)
 	for _, url := range []string{
 		"redis://:s3cret%40@" + secure.Addr + "/1",
+		"redis://limiter:s3cret@" + secure.Addr + "/3",
 		"rediss://:s3cret%40@" + tlsAddr + "/2",
 		"redis+cluster://" + redistest.StartCluster(t).Masters[0].Addr,
 		"redis+sentinel://" + redistest.StartSentinel(t).Watcher.Addr + "?master_name=" + redistest.SentinelName,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/fallback"
+	"github.com/ratelimit/ratelimit/internal/plainredis"
 	"github.com/ratelimit/ratelimit/internal/rarely"
 	"github.com/ratelimit/ratelimit/redislimit"
 )
@@ -45,7 +46,7 @@ func (c *serveCmd) newRedisClient(s *service) (redis.UniversalClient, error) {
 	case topology == "":
 		if opts, err := redis.ParseURL(url); err == nil {
 			opts.Dialer = redisDialer(opts.TLSConfig, identity, c.redisAnyName)
-			return redis.NewClient(opts), nil
+			return plainredis.NewClient(*opts), nil
 		}
 	case topology == "cluster":
 		if opts, err := redis.ParseClusterURL(url); err == nil {
