@@ -43,17 +43,17 @@ func verdict(allowed, degraded bool, err error) (bool, error) {
 }
 
 // allow is Limiter.Allow; for a leaky bucket, which only Reserve fills, it is that.
-func allow(name string, lim *ratelimit.Limiter, l *ratelimit.Limit) contender {
+func allow(lim *ratelimit.Limiter, l *ratelimit.Limit) decider {
 	if l.Algorithm() == ratelimit.LeakyBucket {
-		return contender{name, ours, func(key string) (bool, error) {
+		return func(key string) (bool, error) {
 			d, err := lim.Reserve(ctx, period, l.For(key))
 			return verdict(d.Allowed, d.Degraded, err)
-		}}
+		}
 	}
-	return contender{name, ours, func(key string) (bool, error) {
+	return func(key string) (bool, error) {
 		d, err := lim.Allow(ctx, l.For(key))
 		return verdict(d.Allowed, d.Degraded, err)
-	}}
+	}
 }
 
 // redisPeers builds each peer on a client.
@@ -98,16 +98,16 @@ func (s *session) onThrottled(store throttled.GCRAStoreCtx, count int64) decider
 }
 
 // rueidisCounter is the least that a limiter can do, on a client that pipelines by itself.
-func (s *session) rueidisCounter(addr string, count int64) contender {
+func (s *session) rueidisCounter(addr string, count int64) decider {
 	client, err := rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{addr}, DisableCache: true})
 	s.check(err)
 	s.Cleanup(client.Close)
 	script := rueidis.NewLuaScript(`local n = redis.call('INCRBY', KEYS[1], '1') if n == 1 then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end return n`)
 	args := []string{strconv.FormatInt(period.Milliseconds(), 10)}
-	return contender{"rueidis INCRBY", reference, func(key string) (bool, error) {
+	return func(key string) (bool, error) {
 		n, err := script.Exec(ctx, client, []string{key}, args).AsInt64()
 		return n <= count, err
-	}}
+	}
 }
 
 // memoryPeers builds each peer afresh.

@@ -16,7 +16,7 @@ func leaseRows() []row {
 			r := s.single()
 			w := r.unflushed(makeKeys(1, 0), 1)
 			w.sample = 16
-			leased := allow("ours, lease over fallback", s.limiter(lease.New(fallback.New(r.store(), nil), nil)), newLimit(ratelimit.TokenBucket, vast))
+			leased := lone("ours, lease over fallback", ours, allow(s.limiter(lease.New(fallback.New(r.store(), nil), nil)), newLimit(ratelimit.TokenBucket, vast)))
 			s.race(w, append([]contender{leased}, r.peers(w, vast)...))
 		}},
 		{"lease-uneven", "four instances at twice the limit, 90% of it on one", leaseUse},
@@ -30,7 +30,7 @@ func leaseUse(s *session) {
 		var instances []decider
 		for range 4 {
 			l := ratelimit.MustLimit(ratelimit.Spec{Name: "api", Algorithm: a, Count: count, Period: time.Second})
-			instances = append(instances, allow("", s.limiter(lease.New(r.store(), nil)), l).decide)
+			instances = append(instances, allow(s.limiter(lease.New(r.store(), nil)), l))
 		}
 		start, admitted, quota := time.Now().Truncate(time.Second).Add(time.Second), 0.0, float64(count*seconds)
 		end := start.Add(seconds*time.Second - 5*time.Millisecond)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"regexp"
 	"runtime"
 	"runtime/pprof"
@@ -45,7 +46,8 @@ func main() {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	fmt.Printf("%s, %d cores; medians of %d turns of %v\n", runtime.Version(), runtime.NumCPU(), *rounds, *turnTime)
+	server, _ := exec.Command("redis-server", "--version").Output() // a row that needs it says that it is missing
+	fmt.Printf("%s, %d cores, Redis %s; medians of %d turns of %v\n", runtime.Version(), runtime.NumCPU(), regexp.MustCompile(`\d+\.\d+\.\d+`).Find(server), *rounds, *turnTime)
 	for _, r := range slices.Concat(redisRows(), memoryRows(), sizeRows(), leaseRows(), middlewareRows(), serviceRows(), enduranceRows()) {
 		if regexp.MustCompile(*only).MatchString(r.id) && (*only != "" || !strings.HasPrefix(r.id, "long-")) {
 			fmt.Printf("\n## %s: %s\n", r.id, r.title)

@@ -12,10 +12,10 @@ const memorySample = 512
 
 func (s *session) withMemoryPeers(count int64, contenders ...contender) []contender {
 	for _, p := range memoryPeers {
-		contenders = append(contenders, contender{p.name, peer, p.build(s, count)})
+		contenders = append(contenders, lone(p.name, peer, p.build(s, count)))
 	}
 	start := time.Now()
-	return append(contenders, contender{"one clock read", reference, func(string) (bool, error) { return time.Since(start) >= 0, nil }})
+	return append(contenders, lone("one clock read", reference, func(string) (bool, error) { return time.Since(start) >= 0, nil }))
 }
 
 func memoryRows() []row {
@@ -27,7 +27,7 @@ func memoryRows() []row {
 				if a == ratelimit.SlidingLog {
 					count = 1e6
 				}
-				contenders = append(contenders, allow("ours, "+a.String(), s.limiter(local.New(nil)), newLimit(a, count)))
+				contenders = append(contenders, lone("ours, "+a.String(), ours, allow(s.limiter(local.New(nil)), newLimit(a, count))))
 			}
 			s.race(&work{keys: makeKeys(keys, 0), callers: callers, sample: memorySample}, s.withMemoryPeers(vast, contenders...))
 		}

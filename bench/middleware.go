@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/go-chi/httprate"
+	"github.com/redis/go-redis/v9"
 	ulule "github.com/ulule/limiter/v3"
 	ululehttp "github.com/ulule/limiter/v3/drivers/middleware/stdlib"
 	ululememory "github.com/ulule/limiter/v3/drivers/store/memory"
@@ -51,12 +52,12 @@ func (w *writer) WriteHeader(status int)      { w.status = status }
 // inProcess calls h with a key as the peer's address. It is for one caller.
 func inProcess(name string, role role, h http.Handler) contender {
 	r := httptest.NewRequest(http.MethodGet, "/", nil)
-	return contender{name, role, func(addr string) (bool, error) {
+	return lone(name, role, func(addr string) (bool, error) {
 		w := &writer{header: http.Header{}}
 		r.RemoteAddr = addr
 		h.ServeHTTP(w, r)
 		return w.status == 0, nil
-	}}
+	})
 }
 
 func (s *session) ourMiddleware(store ratelimit.Store, key httplimit.KeyFunc) http.Handler {
@@ -99,15 +100,15 @@ func middlewareRows() []row {
 		}},
 		{"http-redis", "middleware on Redis, 100,000 keys, 256 connections", func(s *session) {
 			r := s.single()
-			store, err := ululeredis.NewStore(r.client(64))
+			store, err := ululeredis.NewStore(r.client(autoPipeline(redis.DefaultBlockingAutoPipelineOptions())))
 			s.check(err)
 			byUser := httplimit.ByHeader("User")
 			overSockets := func(name string, role role, h http.Handler) contender {
 				server := httptest.NewServer(h)
 				s.Cleanup(server.Close)
-				return contender{name, role, s.httpCaller(server.Listener.Addr().String(), func(key string) string {
+				return lone(name, role, s.httpCaller(server.Listener.Addr().String(), func(key string) string {
 					return "GET / HTTP/1.1\r\nHost: bench\r\nUser: " + key + "\r\n\r\n"
-				})}
+				}))
 			}
 			printAdded(s.race(r.work(makeKeys(100_000, 0), 256), []contender{
 				overSockets("ours", ours, s.ourMiddleware(r.store(), byUser)),
@@ -118,11 +119,11 @@ func middlewareRows() []row {
 		{"grpc-memory", "the unary interceptor in memory, 10,000 keys, one goroutine", func(s *session) {
 			intercept := grpclimit.UnaryServer(s.limiter(local.New(nil)), nil, grpclimit.ByMethod(newLimit(ratelimit.TokenBucket, vast)))
 			info := new(grpc.UnaryServerInfo)
-			s.race(&work{keys: makeKeys(10_000, 0), callers: 1, sample: memorySample}, []contender{{"ours", ours, func(key string) (bool, error) {
+			s.race(&work{keys: makeKeys(10_000, 0), callers: 1, sample: memorySample}, []contender{lone("ours", ours, func(key string) (bool, error) {
 				info.FullMethod = key
 				_, err := intercept(ctx, nil, info, func(context.Context, any) (any, error) { return nil, nil })
 				return err == nil, err
-			}}})
+			})})
 		}},
 	}
 }

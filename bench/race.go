@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"text/tabwriter"
 	"time"
 )
@@ -30,17 +31,22 @@ const (
 )
 
 type contender struct {
-	name   string
-	role   role
-	decide decider
+	name      string
+	role      role
+	instances []decider // the callers are dealt out among them
+}
+
+// lone is a contender with one instance.
+func lone(name string, role role, decide decider) contender {
+	return contender{name, role, []decider{decide}}
 }
 
 // work is what each contender is given in a turn.
 type work struct {
 	keys    []string // each call draws one at random
-	callers int
-	denied  bool // the key is exhausted, so nearly every call must be denied
-	sample  int  // time one call in this many; 0 means each
+	callers int      // in all
+	denied  bool     // the key is exhausted, so nearly every call must be denied
+	sample  int      // time one call in this many; 0 means each
 
 	before    func()               // runs ahead of each turn
 	serverCPU func() time.Duration // if a server does the deciding
@@ -65,14 +71,14 @@ func zipf(keys []string) []string {
 	return drawn
 }
 
-type result struct{ rate, p50, p99, serverCPU, allocs float64 } // times in microseconds
+type result struct{ rate, p50, p99, serverCPU, ownCPU, allocs float64 } // times in microseconds
 
 // turn runs one contender for d, and checks every decision.
-func (w *work) turn(decide decider, d time.Duration) (result, error) {
+func (w *work) turn(instances []decider, d time.Duration) (result, error) {
 	if w.before != nil {
 		w.before()
 	}
-	if _, err := w.load(decide, d/5); err != nil { // fills pools, loads scripts, exhausts a key
+	if _, err := w.load(instances, d/5); err != nil { // fills pools, loads scripts, exhausts a key
 		return result{}, err
 	}
 	runtime.GC()
@@ -82,9 +88,9 @@ func (w *work) turn(decide decider, d time.Duration) (result, error) {
 	}
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	cpuBefore, start := cpu(), time.Now()
-	t, err := w.load(decide, d)
-	elapsed, used := time.Since(start), cpu()-cpuBefore
+	serverBefore, ownBefore, start := cpu(), ownCPU(), time.Now()
+	t, err := w.load(instances, d)
+	elapsed, own, server := time.Since(start), ownCPU()-ownBefore, cpu()-serverBefore
 	runtime.ReadMemStats(&after)
 	if err == nil && (w.denied && t.allowed > 1 || !w.denied && t.allowed != t.calls) {
 		err = fmt.Errorf("wrong decisions: %d of %d calls allowed", t.allowed, t.calls)
@@ -92,7 +98,17 @@ func (w *work) turn(decide decider, d time.Duration) (result, error) {
 	slices.Sort(t.latencies)
 	calls := float64(t.calls)
 	quantile := func(q float64) float64 { return float64(t.latencies[int(q*float64(len(t.latencies)))]) / 1e3 }
-	return result{calls / elapsed.Seconds(), quantile(0.5), quantile(0.99), float64(used.Microseconds()) / calls, float64(after.Mallocs-before.Mallocs) / calls}, err
+	return result{
+		rate: calls / elapsed.Seconds(), p50: quantile(0.5), p99: quantile(0.99), allocs: float64(after.Mallocs-before.Mallocs) / calls,
+		serverCPU: float64(server.Microseconds()) / calls, ownCPU: float64(own.Microseconds()) / calls,
+	}, err
+}
+
+// ownCPU is the processor time that this program has used, for the callers and their limiter.
+func ownCPU() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only for a wrong argument
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 type tally struct {
@@ -100,12 +116,13 @@ type tally struct {
 	latencies      []time.Duration
 }
 
-func (w *work) load(decide decider, d time.Duration) (total tally, err error) {
+func (w *work) load(instances []decider, d time.Duration) (total tally, err error) {
 	var stop atomic.Bool
 	var mu sync.Mutex
 	var callers sync.WaitGroup
 	origin := time.Now()
-	for range w.callers {
+	for caller := range w.callers {
+		decide := instances[caller%len(instances)]
 		callers.Go(func() {
 			var t tally
 			var failure error
@@ -143,7 +160,7 @@ func (s *session) race(w *work, contenders []contender) map[string]result {
 	turns := make([][]result, len(contenders))
 	for range *rounds {
 		for i, c := range contenders {
-			r, err := w.turn(c.decide, *turnTime)
+			r, err := w.turn(c.instances, *turnTime)
 			if err != nil && c.role == ours {
 				s.check(fmt.Errorf("%s: %w", c.name, err))
 			} else if err != nil {
@@ -163,10 +180,10 @@ func (s *session) race(w *work, contenders []contender) map[string]result {
 			best = max(best, medians[c.name].rate)
 		}
 	}
-	table := newTable("", "calls/s", "x best", "ns/call", "p50 µs", "p99 µs", "Redis µs", "allocs")
+	table := newTable("", "calls/s", "x best", "ns/call", "p50 µs", "p99 µs", "Redis µs", "own µs", "allocs")
 	for _, c := range contenders {
 		if r, ok := medians[c.name]; ok {
-			fmt.Fprintf(table, "%s\t%.0f\t%s\t%.0f\t%.2f\t%.1f\t%s\t%.1f\t\n", c.name, r.rate, ratio(r.rate, best), 1e9/r.rate, r.p50, r.p99, ratio(r.serverCPU, 1), r.allocs)
+			fmt.Fprintf(table, "%s\t%.0f\t%s\t%.0f\t%.2f\t%.1f\t%s\t%.2f\t%.1f\t\n", c.name, r.rate, ratio(r.rate, best), 1e9/r.rate, r.p50, r.p99, ratio(r.serverCPU, 1), r.ownCPU, r.allocs)
 		}
 	}
 	s.check(table.Flush())
@@ -186,7 +203,7 @@ func median(results []result) result {
 	}
 	return result{
 		of(func(r result) float64 { return r.rate }), of(func(r result) float64 { return r.p50 }), of(func(r result) float64 { return r.p99 }),
-		of(func(r result) float64 { return r.serverCPU }), of(func(r result) float64 { return r.allocs }),
+		of(func(r result) float64 { return r.serverCPU }), of(func(r result) float64 { return r.ownCPU }), of(func(r result) float64 { return r.allocs }),
 	}
 }
 

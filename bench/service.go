@@ -84,21 +84,21 @@ func serviceRows() (rows []row) {
 			our, plain, pipelined := r.services(10)
 			large := startOurs(r, "--redis", "redis://"+r.addr, "--policy", r.policyFile(10_000))
 			s.race(r.unflushed(makeKeys(100_000, 0), callers), []contender{
-				{"ours, /v1/allow", ours, s.allowCaller(our)},
-				{"ours, 10,000 overrides", ours, s.allowCaller(large)},
-				{"ours, /json", ours, s.jsonCaller(our)},
-				{"envoyproxy /json", peer, s.jsonCaller(plain)},
-				{"envoyproxy /json, pipelined", peer, s.jsonCaller(pipelined)},
+				lone("ours, /v1/allow", ours, s.allowCaller(our)),
+				lone("ours, 10,000 overrides", ours, s.allowCaller(large)),
+				lone("ours, /json", ours, s.jsonCaller(our)),
+				lone("envoyproxy /json", peer, s.jsonCaller(plain)),
+				lone("envoyproxy /json, pipelined", peer, s.jsonCaller(pipelined)),
 			})
 		}}, row{fmt.Sprint("service-grpc-", callers), fmt.Sprintf("Envoy's protocol on Redis, 100,000 keys, %d concurrent calls", callers), func(s *session) {
 			r, idle := s.single(), redistest.FreeAddr(s)
 			our, plain, pipelined := r.services(0)
 			redistest.StartProcess(s, idle, []string{idleEnv + "=" + idle}, os.Args[0])
 			s.race(r.unflushed(makeKeys(100_000, 0), callers), []contender{
-				{"ours", ours, s.grpcCaller(our.grpc)},
-				{"envoyproxy", peer, s.grpcCaller(plain.grpc)},
-				{"envoyproxy, pipelined", peer, s.grpcCaller(pipelined.grpc)},
-				{"a handler that does nothing", reference, s.grpcCaller(idle)},
+				lone("ours", ours, s.grpcCaller(our.grpc)),
+				lone("envoyproxy", peer, s.grpcCaller(plain.grpc)),
+				lone("envoyproxy, pipelined", peer, s.grpcCaller(pipelined.grpc)),
+				lone("a handler that does nothing", reference, s.grpcCaller(idle)),
 			})
 		}})
 	}

@@ -48,12 +48,12 @@ func redisSizes(s *session) {
 	}
 	lim := s.limiter(r.store())
 	for _, a := range []ratelimit.Algorithm{ratelimit.TokenBucket, ratelimit.FixedWindow, ratelimit.SlidingLog, ratelimit.SlidingWindow} {
-		measure("ours, "+a.String(), allow("", lim, newLimit(a, 1000)).decide, keys, 16, 2)
+		measure("ours, "+a.String(), allow(lim, newLimit(a, 1000)), keys, 16, 2)
 	}
-	log := allow("", lim, newLimit(ratelimit.SlidingLog, 1e6)).decide
+	log := allow(lim, newLimit(ratelimit.SlidingLog, 1e6))
 	measure("ours, an entry in a long log", func(string) (bool, error) { return log("k") }, keys, 1, 1)
 	for _, p := range redisPeers {
-		measure(p.name, p.on(s, r.client(16), 1000), keys, 16, 2)
+		measure(p.name, p.on(s, r.client(pool(16)), 1000), keys, 16, 2)
 	}
 	s.check(table.Flush())
 }
@@ -78,7 +78,7 @@ func memorySizes(s *session) {
 		fmt.Fprintf(table, "%s\t%.0f\t\n", name, (heap()-before)/float64(len(keys))-keyText)
 	}
 	for _, a := range []ratelimit.Algorithm{ratelimit.TokenBucket, ratelimit.SlidingWindow} {
-		measure("ours, "+a.String(), func() decider { return allow("", s.limiter(local.New(nil)), newLimit(a, 1000)).decide })
+		measure("ours, "+a.String(), func() decider { return allow(s.limiter(local.New(nil)), newLimit(a, 1000)) })
 	}
 	for _, p := range memoryPeers {
 		measure(p.name, func() decider { return p.build(s, 1000) })
