@@ -1,8 +1,8 @@
 package redislimit
 
 import (
-	"bytes"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -10,41 +10,52 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
+// noMSETEX is the note that write_together.lua may put after the time.
+const noMSETEX = "no MSETEX"
+
 var (
 	errMalformed = errors.New("the script's reply is malformed")
 	errDisagrees = errors.New("the script and the client disagree on what was admitted")
 )
 
-// replay decides a script's calls again, on the values that it read.
+// replay decides a script's calls again, on the values that it read. It reuses its memory.
 type replay struct {
 	*script
 	now     int64
-	figures []any  // of claims on long states, not yet used
-	denied  []byte // in the form that the script reports
+	note    string
+	figures []any // of claims on long states, not yet used
+	runs    []run // by claim number
 
-	run, passed int // the claim number of the last operation, and how many of its run passed
+	asks   []algo.Ask // of one operation
+	fields []int64    // of one value
 }
 
-// decode gives each of the script's calls its decisions.
-func (s *script) decode(reply []any) error {
-	const header = 3
-	if len(reply) < header {
-		return errMalformed
+// run is how the Allows with one claim number fared.
+type run struct {
+	passed byte
+	denied bool
+}
+
+// decode gives each of a script's calls its decisions, from a reply as prelude.lua describes it.
+func (r *replay) decode(s *script, reply any) error {
+	r.script, r.figures = s, nil
+	if list, ok := reply.([]any); ok && len(list) > 0 {
+		reply, r.figures = list[0], list[1:]
 	}
-	now, hasTime := reply[0].(int64)
-	values, hasValues := reply[1].(string)
-	denied, hasDenied := reply[2].(string)
-	if !hasTime || !hasValues || !hasDenied {
+	text, _ := reply.(string)
+	line, text, _ := strings.Cut(text, "\n")
+	line, r.note, _ = strings.Cut(line, " ")
+	var err error
+	if r.now, err = strconv.ParseInt(line, 10, 64); err != nil {
 		return errMalformed
 	}
 	for i := range s.keys {
-		var value string
-		value, values, _ = strings.Cut(values, "\n")
-		s.keys[i].read(value, &s.fields)
+		line, text, _ = strings.Cut(text, "\n")
+		s.keys[i].read(line, &r.fields)
 	}
 
-	r := replay{script: s, now: now, figures: reply[header:], denied: make([]byte, 0, 2*maxBatch)}
 	steps := s.steps
+	r.runs = append(r.runs[:0], make([]run, len(steps)+1)...)
 	for _, c := range s.calls {
 		n := len(c.op.Claims)
 		if err := r.decide(&c.op, steps[:n]); err != nil {
@@ -52,10 +63,24 @@ func (s *script) decode(reply []any) error {
 		}
 		steps = steps[n:]
 	}
-	if !bytes.Equal(r.denied, []byte(denied)) {
+	if !r.agrees(text) {
 		return errDisagrees
 	}
 	return nil
+}
+
+// agrees reports whether the replay denied just what the script says that it did.
+func (r *replay) agrees(denials string) bool {
+	for number, run := range r.runs {
+		if !run.denied {
+			continue
+		}
+		if len(denials) < 2 || denials[0] != byte(number) || denials[1] != run.passed {
+			return false
+		}
+		denials = denials[2:]
+	}
+	return denials == ""
 }
 
 // read parses a stored value, in the format that its algorithm's Lua file describes.
@@ -73,48 +98,50 @@ func (k *keyState) read(value string, fields *[]int64) {
 }
 
 func (r *replay) decide(op *ratelimit.Op, steps []step) error {
+	r.asks = slices.Grow(r.asks[:0], len(steps))[:len(steps)]
 	outcomes, admitted := make([]algo.Outcome, 0, 4), true
-	for i := range steps {
-		step := &steps[i]
+	for i, step := range steps {
+		ask := &r.asks[i]
+		ask.Prepare(op, i)
 		if step.key != notSent && r.keys[step.key].bad && op.Verb != ratelimit.VerbReset {
-			op.Err = unreadable(r.keys[step.key].name)
+			op.Err = unreadable(string(r.keys[step.key].name))
 		}
-		if !step.isLong() {
-			step.ask.Read(r.stateOf(step), r.now)
-			admitted = admitted && step.ask.Fits()
+		if !r.isLong(step) {
+			ask.Read(r.stateOf(step), r.now)
+			admitted = admitted && ask.Fits()
 			continue
 		}
 		outcome, err := r.nextOutcome()
 		if err != nil {
 			return err
 		}
-		outcomes, admitted = append(outcomes, outcome), admitted && step.ask.FitsAt(outcome.Before)
+		outcomes, admitted = append(outcomes, outcome), admitted && ask.FitsAt(outcome.Before)
 	}
 	if op.Err != nil {
 		return nil
 	}
 	if op.Verb == ratelimit.VerbAllow {
-		r.note(steps, admitted)
+		r.count(steps, admitted)
 	}
-	for i := range steps {
-		if step, d := &steps[i], &op.Decisions[i]; step.isLong() {
-			step.ask.Explain(&outcomes[0], admitted, r.now, d)
+	for i, step := range steps {
+		if ask, d := &r.asks[i], &op.Decisions[i]; r.isLong(step) {
+			ask.Explain(&outcomes[0], admitted, r.now, d)
 			outcomes = outcomes[1:]
-		} else if step.ask.Settle(admitted, r.now, d) {
-			*r.stateOf(step) = step.ask.State
+		} else if ask.Settle(admitted, r.now, d) {
+			*r.stateOf(step) = ask.State
 		}
 	}
 	return nil
 }
 
-func (r *replay) stateOf(step *step) *algo.State {
-	if step.key == notSent {
+func (r *replay) stateOf(s step) *algo.State {
+	if s.key == notSent {
 		return nil
 	}
-	return &r.keys[step.key].state
+	return &r.keys[s.key].state
 }
 
-func (s *step) isLong() bool { return s.key != notSent && algo.Of(s.ask.Limit).Long }
+func (r *replay) isLong(s step) bool { return s.key != notSent && algo.Of(r.keys[s.key].limit).Long }
 
 func (r *replay) nextOutcome() (algo.Outcome, error) {
 	var n [6]int64
@@ -129,20 +156,14 @@ func (r *replay) nextOutcome() (algo.Outcome, error) {
 	return algo.Outcome{Before: algo.Level{Units: before}, After: algo.Level{Units: after}, Retry: retry, More: more, Reset: reset, Trace: trace}, nil
 }
 
-// note lists a denial as the script does: once for a run, with how many passed before it.
-func (r *replay) note(steps []step, admitted bool) {
-	for i := range steps {
-		if steps[i].key == notSent {
-			return // the script was told to deny it
-		}
+// count adds an Allow to its run.
+func (r *replay) count(steps []step, admitted bool) {
+	if slices.ContainsFunc(steps, func(s step) bool { return s.key == notSent }) {
+		return // the script was told to deny it
 	}
-	if number := steps[len(steps)-1].number; number != r.run {
-		r.run, r.passed = number, 0
-	}
-	listed := len(r.denied) > 0 && int(r.denied[len(r.denied)-2]) == r.run
-	if admitted {
-		r.passed++
-	} else if !listed {
-		r.denied = append(r.denied, byte(r.run), byte(r.passed))
+	if run := &r.runs[steps[len(steps)-1].number]; admitted {
+		run.passed++
+	} else {
+		run.denied = true
 	}
 }

@@ -9,29 +9,22 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/table"
-	"github.com/ratelimit/ratelimit/scripts"
 )
 
-var (
-	source     = scripts.Source()
-	sourceHash = redis.NewScript(source).Hash()
-)
+// minTogether is the fewest keys for which MSETEX pays.
+const minTogether = 6
 
-// Seconds by which a key outlives its usage. A test's clock may stand still while the server's runs.
-const (
-	spareTTL     = "1"
-	spareTestTTL = "10"
-)
-
-// script is one run of the Lua script: some calls, in the form that batch.lua describes.
+// script is one run of a Lua script: some calls, in the form that allow.lua or batch.lua describes.
 type script struct {
 	calls      []*call
 	steps      []step // one for each claim
-	withSource bool   // Redis does not have the script
+	recipe     recipe
+	source     *source
+	withSource bool // Redis does not have it
 	cmd        *redis.Cmd
 
 	keys     []keyState
-	keyIndex map[table.Key]int
+	keyIndex map[table.Key]int // of all but the last
 	asks     []wireAsk
 	askIndex map[wireAsk]int
 
@@ -39,97 +32,56 @@ type script struct {
 	firstAsks []byte
 	claims    claimsArg
 	args      []any
-	fields    []int64 // of the value being read
 }
 
 // notSent is the key of a claim that needs no state.
 const notSent = -1
 
 type step struct {
-	ask    algo.Ask
 	key    int // or notSent
 	number int // of its claim, as the script counts them
 }
 
 type keyState struct {
-	name  string
-	end   int // of the name, in script.names
+	id    table.Key
+	name  []byte
 	limit *ratelimit.Limit
 	state algo.State
 	bad   bool
 }
 
-// wireAsk is an ask as the script reads it. Most claims in a batch share one.
-type wireAsk struct {
-	letter               byte
-	verb                 ratelimit.Verb
-	denied               bool // by a claim that is not sent
-	more                 bool // claims follow in this operation
-	count, period, slots int64
-	cost                 int64
-	room                 algo.Level
-	earlier              algo.Earlier
-}
-
-func newWireAsk(a *algo.Ask, denied, more bool) wireAsk {
-	l := a.Limit
-	return wireAsk{
-		letter: algo.Of(l).Letter, verb: a.Verb, denied: denied, more: more,
-		count: l.Count(), period: l.Period().Microseconds(), slots: int64(l.Slots()),
-		cost: a.Cost, room: a.Room, earlier: a.Earlier,
-	}
-}
-
-// appendTo appends pointers, which unlike numbers are boxed without allocating.
-func (w *wireAsk) appendTo(args []any) []any {
-	verb := w.verb.String()
-	if w.denied {
-		verb = "deny"
-	}
-	args = append(args, string(rune(w.letter)), verb, &w.count, &w.period, &w.slots, &w.cost, &w.room.Units, &w.room.Part, w.more)
-	if !w.verb.Decides() {
-		args = append(args, &w.earlier.At, &w.earlier.Mark.Units, &w.earlier.Mark.Part, &w.earlier.Rate)
-	}
-	return args
-}
-
-func (s *script) encode(opts *Options, calls []*call) {
+func (s *script) encode(opts *Options, calls []*call, hasMSETEX bool) {
 	s.reset(calls)
-	for i, c := range calls {
-		if i > 0 && repeats(&c.op, &calls[i-1].op) {
-			s.steps = append(s.steps, s.steps[len(s.steps)-1])
-			s.claims.value[len(s.claims.value)-1]++
-		} else {
-			s.addOp(opts.Prefix, &c.op)
-		}
+	general := !areAlike(calls)
+	if general {
+		s.addEach(opts.Prefix)
+	} else {
+		s.addAlike(opts.Prefix)
+	}
+	recipe := recipe{general: general, together: hasMSETEX && len(s.keys) >= minTogether}
+	for i := range s.asks {
+		recipe.add(s.asks[i].algorithm)
+	}
+	if s.source == nil || recipe != s.recipe {
+		s.recipe, s.source = recipe, recipe.source()
 	}
 
-	s.args = append(s.args, "evalsha", sourceHash, len(s.keys))
-	names, start := string(s.names), 0
-	for i := range s.keys {
-		k := &s.keys[i]
-		k.name, start = names[start:k.end], k.end
-		s.args = append(s.args, &k.name)
+	// go-redis routes by the first key, and wants that as a string. Pointers are boxed without allocating.
+	s.args = append(s.args, "evalsha", s.source.hash, len(s.keys), string(s.keys[0].name))
+	for i := range s.keys[1:] {
+		s.args = append(s.args, (*bytesArg)(&s.keys[i+1].name))
 	}
-	s.args[firstKeyArg] = s.keys[0].name // go-redis routes by this one, and wants a string
-	if opts.Now == nil {
-		s.args = append(s.args, "", spareTTL)
-	} else {
-		s.args = append(s.args, strconv.FormatInt(opts.Now().UnixMicro(), 10), spareTestTTL)
+	if s.args = append(s.args, &s.claims, ""); opts.Now != nil {
+		s.args[len(s.args)-1] = strconv.FormatInt(opts.Now().UnixMicro(), 10)
 	}
-	s.args = append(s.args, s.firstAsks, &s.claims)
+	if !general {
+		s.args = s.asks[0].appendShort(s.args)
+		return
+	}
+	s.args = append(s.args, (*bytesArg)(&s.firstAsks))
 	for i := range s.asks {
 		s.args = s.asks[i].appendTo(s.args)
 	}
-}
-
-// repeats reports whether op can go as one more turn of last, as calls on a hot key do.
-func repeats(op, last *ratelimit.Op) bool {
-	if len(op.Claims) > 1 || len(last.Claims) > 1 || op.Claims[0] != last.Claims[0] {
-		return false
-	}
-	bothAllow := op.Verb == ratelimit.VerbAllow && last.Verb == ratelimit.VerbAllow
-	return bothAllow && op.MaxDelay == last.MaxDelay && !algo.Of(op.Claims[0].Limit()).Long
 }
 
 func (s *script) reset(calls []*call) {
@@ -143,32 +95,87 @@ func (s *script) reset(calls []*call) {
 	s.names, s.firstAsks, s.claims.value = s.names[:0], s.firstAsks[:0], s.claims.value[:0]
 }
 
+// areAlike reports whether allow.lua can run the calls.
+func areAlike(calls []*call) bool {
+	first := &calls[0].op
+	c := first.Claims[0]
+	if !isPlainAllow(first) || c.Cost() == 0 || algo.TooLarge(c) {
+		return false
+	}
+	return !slices.ContainsFunc(calls[1:], func(other *call) bool { return !asksTheSame(&other.op, first) })
+}
+
+func isPlainAllow(op *ratelimit.Op) bool {
+	return op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 && !algo.Of(op.Claims[0].Limit()).Long
+}
+
+// asksTheSame reports whether two operations are plain Allows that differ in no more than their keys.
+func asksTheSame(op, other *ratelimit.Op) bool {
+	a, b := op.Claims[0], other.Claims[0]
+	sameLimit := a.Limit() == b.Limit() || *a.Limit() == *b.Limit()
+	return isPlainAllow(op) && isPlainAllow(other) && sameLimit && a.Cost() == b.Cost() && op.MaxDelay == other.MaxDelay
+}
+
+// addAlike makes the claims for allow.lua: one run for each key.
+func (s *script) addAlike(prefix string) {
+	var terms algo.Terms
+	terms.Prepare(&s.calls[0].op, 0)
+	s.asks = append(s.asks, newWireAsk(&terms, false, false))
+	for _, c := range s.calls {
+		key, isNew := s.addKey(prefix, c.op.Claims[0])
+		if isNew {
+			s.claims.value = append(s.claims.value, 0)
+		}
+		s.claims.value[key]++
+		s.steps = append(s.steps, step{key: key, number: key + 1})
+	}
+}
+
+// addEach makes the claims for batch.lua. Calls on a hot key go as one run.
+func (s *script) addEach(prefix string) {
+	var last *ratelimit.Op
+	for _, c := range s.calls {
+		if last != nil && c.op.Claims[0].Key() == last.Claims[0].Key() && asksTheSame(&c.op, last) {
+			s.steps = append(s.steps, s.steps[len(s.steps)-1])
+			s.claims.value[len(s.claims.value)-1]++
+		} else {
+			s.addOp(prefix, &c.op)
+		}
+		last = &c.op
+	}
+}
+
 func (s *script) addOp(prefix string, op *ratelimit.Op) {
-	first, lastSent, denied := len(s.steps), 0, false
+	var terms algo.Terms
+	lastSent, denied := 0, false
 	for i := range op.Claims {
-		s.steps = append(s.steps, step{key: notSent})
-		ask := &s.steps[first+i].ask
-		if ask.Prepare(op, i); !ask.Stateless() {
+		if terms.Prepare(op, i); !terms.Stateless() {
 			lastSent = i
 		} else if op.Verb == ratelimit.VerbAllow {
 			denied = true
 		}
 	}
 	for i, c := range op.Claims {
-		step := &s.steps[first+i]
-		if step.ask.Stateless() {
+		if terms.Prepare(op, i); terms.Stateless() {
+			s.steps = append(s.steps, step{key: notSent})
 			continue
 		}
-		ask := s.addAsk(newWireAsk(&step.ask, denied, i < lastSent))
-		step.key = s.addKey(prefix, c, ask)
-		s.claims.value = append(s.claims.value, byte(step.key+1), byte(ask+1), 1)
-		step.number = len(s.claims.value) / 3
+		ask := s.addAsk(newWireAsk(&terms, denied, i < lastSent))
+		key, isNew := s.addKey(prefix, c)
+		if isNew {
+			s.firstAsks = append(s.firstAsks, byte(ask+1))
+		}
+		s.claims.value = append(s.claims.value, byte(key+1), byte(ask+1), 1)
+		s.steps = append(s.steps, step{key: key, number: len(s.claims.value) / 3})
 	}
 }
 
 func (s *script) addAsk(w wireAsk) int {
-	if n := len(s.asks); n > 0 && s.asks[n-1] == w {
-		return n - 1
+	const recent = 4 // comparing is quicker than hashing, and most batches have few
+	for i := len(s.asks) - 1; i >= max(len(s.asks)-recent, 0); i-- {
+		if s.asks[i] == w {
+			return i
+		}
 	}
 	i, ok := s.askIndex[w]
 	if !ok {
@@ -178,17 +185,22 @@ func (s *script) addAsk(w wireAsk) int {
 	return i
 }
 
-func (s *script) addKey(prefix string, c ratelimit.Claim, ask int) int {
-	i, ok := s.keyIndex[table.KeyOf(c)]
-	if !ok {
-		i = len(s.keys)
-		s.keyIndex[table.KeyOf(c)] = i
-		s.names = appendKey(s.names, prefix, c.Limit(), c.Key())
-		s.keys = slices.Grow(s.keys, 1)[:i+1] // keeps the memory behind the old state
-		s.keys[i].end, s.keys[i].limit = len(s.names), c.Limit()
-		s.firstAsks = append(s.firstAsks, byte(ask+1))
+func (s *script) addKey(prefix string, c ratelimit.Claim) (index int, isNew bool) {
+	id, n := table.KeyOf(c), len(s.keys)
+	if n > 0 {
+		if s.keys[n-1].id == id {
+			return n - 1, false
+		}
+		if i, ok := s.keyIndex[id]; ok {
+			return i, false
+		}
+		s.keyIndex[s.keys[n-1].id] = n - 1
 	}
-	return i
+	start := len(s.names)
+	s.names = appendKey(s.names, prefix, c.Limit(), c.Key())
+	s.keys = slices.Grow(s.keys, 1)[:n+1] // keeps the memory behind the old state
+	s.keys[n].id, s.keys[n].name, s.keys[n].limit = id, s.names[start:], c.Limit()
+	return n, true
 }
 
 // firstKeyArg is the position of a script's first key, after the command, the hash and the number of keys.
@@ -197,7 +209,7 @@ const firstKeyArg = 3
 // command returns a new command that runs the script as part of b.
 func (s *script) command(b *batch) redis.Cmder {
 	if s.withSource {
-		s.args[0], s.args[1] = "eval", source
+		s.args[0], s.args[1] = "eval", s.source.text
 	}
 	s.claims.wire, s.claims.written = &b.wire, false
 	s.cmd = redis.NewCmd(b.ctx, s.args...)
@@ -211,3 +223,7 @@ type onceCmd struct{ *redis.Cmd }
 func (onceCmd) NoRetry() bool { return true }
 
 func (c onceCmd) Clone() redis.Cmder { return onceCmd{c.Cmd.Clone().(*redis.Cmd)} }
+
+type bytesArg []byte
+
+func (a *bytesArg) MarshalBinary() ([]byte, error) { return *a, nil }

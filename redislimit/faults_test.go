@@ -34,7 +34,8 @@ func TestALostReplyChargesOnce(t *testing.T) {
 		drops  int
 	}{"single": {redistest.Client(t, relay.Addr), 1000}, "cluster": {cluster, 50}, "ring": {ring, 50}} {
 		lim, a, b := newLimiter(t, test.client, patient), lasting(5000).For(name), lasting(5000).For(name+"2")
-		remaining(t, lim, a)
+		_, err := lim.Allow(t.Context(), lasting(5000).For("load the script"))
+		require.NoError(t, err)
 		for i := range test.drops {
 			relay.DropReplies.Store(1)
 			ops := []ratelimit.Op{{Claims: []ratelimit.Claim{a}}, {Claims: []ratelimit.Claim{b}}} // on a cluster, a pipeline

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -30,6 +31,8 @@ type lane struct {
 	client redis.UniversalClient
 	addr   string
 	idle   chan *batch // idle senders receive here
+
+	lacksMSETEX atomic.Bool
 
 	mu       sync.Mutex
 	queue    []*batch // not yet sent; the last takes new calls

@@ -16,7 +16,8 @@ const retryPause = 2 * time.Millisecond
 // sender makes a lane's round trips, one at a time, reusing its memory.
 type sender struct {
 	*lane
-	spare []*script
+	spare  []*script
+	replay replay
 }
 
 // run sends b, and then other batches until there have been none for a while.
@@ -122,7 +123,7 @@ func (s *sender) newScript(calls []*call) *script {
 	} else {
 		made = new(script)
 	}
-	made.encode(&s.store.opts, calls)
+	made.encode(&s.store.opts, calls, !s.lacksMSETEX.Load())
 	return made
 }
 
@@ -145,11 +146,13 @@ func (s *sender) exchange(b *batch, scripts []*script) {
 func (s *sender) deliver(b *batch, scripts []*script) (again []*script) {
 	pause := false
 	for _, script := range scripts {
-		reply, err := script.cmd.Slice()
+		reply, err := script.cmd.Result()
 		switch {
 		case err == nil:
-			if err := script.decode(reply); err != nil {
+			if err := s.replay.decode(script, reply); err != nil {
 				fail(script.calls, unavailable(err))
+			} else if s.replay.note == noMSETEX {
+				s.lacksMSETEX.Store(true)
 			}
 			s.spare = append(s.spare, script)
 		case redis.HasErrorPrefix(err, "NOSCRIPT") && !script.withSource:

@@ -13,15 +13,15 @@ type Ask struct {
 	// State is a copy of the stored one, brought up to date.
 	State State
 
-	key       string
 	written   int64 // State.Stamp, as it was stored
 	restamped bool
 }
 
-// Terms are what an ask says before any state is read. Most claims in a batch have equal ones.
+// Terms are what an ask says before any state is read.
 type Terms struct {
 	Verb  ratelimit.Verb
 	Limit *ratelimit.Limit
+	Key   string
 	Cost  int64
 	// Room is the highest usage at which the claim fits. It is negative if none will do.
 	Room    Level
@@ -38,8 +38,8 @@ type Earlier struct {
 	OnlyLast bool
 }
 
-// Prepare makes a the ask of op's i'th claim.
-func (a *Ask) Prepare(op *ratelimit.Op, i int) {
+// Prepare makes t the terms of op's i'th claim.
+func (t *Terms) Prepare(op *ratelimit.Op, i int) {
 	var maxDelay time.Duration
 	if op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 {
 		maxDelay = op.MaxDelay
@@ -48,31 +48,31 @@ func (a *Ask) Prepare(op *ratelimit.Op, i int) {
 	if op.Once && i == 0 {
 		verb = ratelimit.VerbAllow
 	}
-	if a.Set(verb, op.Claims[i], maxDelay); !verb.Revisits() {
+	if t.Set(verb, op.Claims[i], maxDelay); !verb.Revisits() {
 		return
 	}
 	earlier := &op.Decisions[i]
-	a.Earlier.At = earlier.Receipt.At
+	t.Earlier.At = earlier.Receipt.At
 	if op.Verb.TakesBack() {
-		a.Cost = max(min(a.Cost, earlier.Receipt.Cost), 0)
-		a.Earlier.Mark = Level{earlier.Receipt.Level, earlier.Receipt.Part}
-		a.Earlier.OnlyLast = op.Verb == ratelimit.VerbCancel
+		t.Cost = max(min(t.Cost, earlier.Receipt.Cost), 0)
+		t.Earlier.Mark = Level{earlier.Receipt.Level, earlier.Receipt.Part}
+		t.Earlier.OnlyLast = op.Verb == ratelimit.VerbCancel
 		// When the rate changed is not known. The faster one gives back less.
-		if a.Earlier.Rate = a.Limit.Count(); earlier.Limit != nil {
-			a.Earlier.Rate = max(a.Earlier.Rate, earlier.Limit.Count())
+		if t.Earlier.Rate = t.Limit.Count(); earlier.Limit != nil {
+			t.Earlier.Rate = max(t.Earlier.Rate, earlier.Limit.Count())
 		}
 	}
 }
 
 // Set is Prepare for a verb that revisits nothing.
-func (a *Ask) Set(verb ratelimit.Verb, c ratelimit.Claim, maxDelay time.Duration) {
+func (t *Terms) Set(verb ratelimit.Verb, c ratelimit.Claim, maxDelay time.Duration) {
 	l := c.Limit()
-	a.Terms, a.key = Terms{Verb: verb, Limit: l, Cost: c.Cost(), Room: Level{Units: -1}}, c.Key()
+	*t = Terms{Verb: verb, Limit: l, Key: c.Key(), Cost: c.Cost(), Room: Level{Units: -1}}
 	switch {
 	case !verb.Decides():
-		a.Room = Level{Units: l.Capacity()}
+		t.Room = Level{Units: l.Capacity()}
 	case !TooLarge(c):
-		a.Room = Of(l).room(l, a.Cost, min(max(maxDelay.Microseconds(), 0), maxWait))
+		t.Room = Of(l).room(l, t.Cost, min(max(maxDelay.Microseconds(), 0), maxWait))
 	}
 }
 
@@ -184,7 +184,7 @@ func (a *Ask) Explain(o *Outcome, admitted bool, now int64, d *ratelimit.Decisio
 	d.Allowed = a.FitsAt(o.Before)
 	d.Limit, d.Used, d.Remaining = a.Limit, o.After.Ceil(), o.After.Remaining(a.Limit)
 	d.MoreAfter, d.ResetAfter, d.Delay = duration(o.More), duration(o.Reset), duration(o.Delay)
-	if d.Receipt.Key = a.key; !a.Stateless() {
+	if d.Receipt.Key = a.Key; !a.Stateless() {
 		d.Receipt.At, d.Trace = now, o.Trace
 	}
 	if !d.Allowed {

@@ -2,7 +2,7 @@ package algo
 
 import "github.com/ratelimit/ratelimit"
 
-var fixedWindowKind = Kind{Letter: 'f', Leasable: true, rules: &fixedWindow{}}
+var fixedWindowKind = Kind{Letter: 'f', Twin: "fixed_window", Leasable: true, rules: &fixedWindow{}}
 
 // fixedWindow keeps one counter, which is also its trace.
 type fixedWindow struct{ window }

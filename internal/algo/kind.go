@@ -20,12 +20,17 @@ var kinds = [...]Kind{
 }
 
 // Of returns the description of l's algorithm.
-func Of(l *ratelimit.Limit) *Kind { return &kinds[l.Algorithm()] }
+func Of(l *ratelimit.Limit) *Kind { return For(l.Algorithm()) }
+
+// For returns the description of an algorithm.
+func For(a ratelimit.Algorithm) *Kind { return &kinds[a] }
 
 // Kind is all that the stores know of an algorithm.
 type Kind struct {
 	// Letter stands for it in a Redis key.
 	Letter byte
+	// Twin names its file in the scripts package.
+	Twin string
 	// Leasable says that its promise survives units being spent a little after they were charged.
 	Leasable bool
 	// Long says that its state is too long to send, so that Lua works out the figures.

@@ -2,7 +2,7 @@ package algo
 
 import "github.com/ratelimit/ratelimit"
 
-var leakyBucketKind = Kind{Letter: 'l', rules: &leakyBucket{}}
+var leakyBucketKind = Kind{Letter: 'l', Twin: "token_bucket", rules: &leakyBucket{}}
 
 // leakyBucket keeps its level as a token bucket does, but reads it as a queue.
 type leakyBucket struct{ tokenBucket }

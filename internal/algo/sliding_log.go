@@ -15,7 +15,7 @@ const (
 	reach = 1000
 )
 
-var slidingLogKind = Kind{Letter: 'g', Long: true, rules: &slidingLog{}}
+var slidingLogKind = Kind{Letter: 'g', Twin: "sliding_log", Long: true, rules: &slidingLog{}}
 
 // slidingLog remembers every charge. Its trace is their running total.
 type slidingLog struct{ window }

@@ -6,7 +6,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-var slidingWindowKind = Kind{Letter: 'w', Leasable: true, rules: &slidingWindow{}}
+var slidingWindowKind = Kind{Letter: 'w', Twin: "sliding_window", Leasable: true, rules: &slidingWindow{}}
 
 // slidingWindow is a sliding log whose clock ticks once a slot, not once a microsecond.
 // Charges in the same slot share an entry. Its trace is what a fixed window would hold.

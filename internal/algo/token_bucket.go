@@ -6,7 +6,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-var tokenBucketKind = Kind{Letter: 't', Leasable: true, rules: &tokenBucket{}}
+var tokenBucketKind = Kind{Letter: 't', Twin: "token_bucket", Leasable: true, rules: &tokenBucket{}}
 
 // tokenBucket keeps a level that drains steadily. Its trace is when the level was last written.
 type tokenBucket struct{}
