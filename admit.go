@@ -35,15 +35,20 @@ type Request struct {
 // the caller goes after [Ticket.Wait]. Other limits cannot be booked, so for those Admit itself
 // sleeps and tries again. It denies at once if the wait would be too long, or outlast ctx.
 func (l *Limiter) Admit(ctx context.Context, r Request) (*Ticket, error) {
-	if err := r.validate(); err != nil {
-		return nil, err
-	}
 	t := new(Ticket)
-	t.start(l, &r)
-	if err := l.admit(ctx, t); err != nil {
+	if err := l.AdmitInto(ctx, t, r); err != nil {
 		return nil, err
 	}
 	return t, nil
+}
+
+// AdmitInto is Admit without the allocation: it overwrites t, which is a zero Ticket or one that is no longer needed.
+func (l *Limiter) AdmitInto(ctx context.Context, t *Ticket, r Request) error {
+	if err := r.validate(); err != nil {
+		return err
+	}
+	t.start(l, &r)
+	return l.admit(ctx, t)
 }
 
 // AdmitEach decides independent requests in one round trip. None of them may wait. If
@@ -141,9 +146,13 @@ func (l *Limiter) attempt(ctx context.Context, t *Ticket, left patience) {
 			return
 		}
 	}
+	lead := t.lead(left)
+	if lead == noLead && len(t.Shadow) == 0 && len(t.Decisions) > 0 {
+		l.runAlone(ctx, t, left)
+		return
+	}
 	r := newRound(l)
 	defer r.release()
-	lead := t.lead(left)
 	r.addRequest(t, left, lead)
 	// The queue comes second, because a place in it cannot always be given back.
 	if r.run(ctx); lead != noLead && t.err == nil && t.outcome().Allowed {

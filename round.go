@@ -62,7 +62,11 @@ func callersError(ctx context.Context, err error) error {
 
 // do puts valid operations to the store. It adds up claims on the same state, and gives each the decision for the sum.
 func (l *Limiter) do(ctx context.Context, ops []Op) {
-	if !slices.ContainsFunc(ops, func(op Op) bool { return hasRepeats(op.Claims) }) {
+	repeats := false
+	for i := range ops {
+		repeats = repeats || hasRepeats(ops[i].Claims)
+	}
+	if !repeats {
 		l.store.Do(ctx, ops)
 		return
 	}
@@ -94,6 +98,20 @@ func (l *Limiter) startTimer() time.Duration {
 func (l *Limiter) stopTimer(started time.Duration) time.Duration { return l.startTimer() - started }
 
 var processStart = time.Now()
+
+var spareOps = sync.Pool{New: func() any { return new([1]Op) }}
+
+// runAlone is a round for a ticket that needs only one operation, which can then work on the ticket's own memory.
+func (l *Limiter) runAlone(ctx context.Context, t *Ticket, left patience) {
+	ops := spareOps.Get().(*[1]Op)
+	op, claims := &ops[0], t.Request.Claims
+	op.Verb, op.Claims, op.Decisions, op.MaxDelay, op.Err = t.Request.Verb, claims, t.Decisions, max(left.with(claims[0]), 0), nil
+	started := l.startTimer()
+	l.do(ctx, ops[:])
+	t.StoreTime += l.stopTimer(started)
+	t.err = callersError(ctx, op.Err)
+	spareOps.Put(ops)
+}
 
 // round gathers the operations of one round trip, and hands their decisions to tickets.
 type round struct {

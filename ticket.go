@@ -58,7 +58,8 @@ func (t *Ticket) start(l *Limiter, r *Request) {
 	}
 	t.Decisions, t.Shadow = t.decisions[:enforced:enforced], t.decisions[enforced:]
 	t.limiter, t.Held, t.StoreTime, t.err = l, 0, 0, nil
-	t.turn, t.atGate, t.shutFor, t.endings = time.Time{}, false, nil, nil
+	t.turn, t.atGate, t.shutFor = time.Time{}, false, nil
+	t.Repeat, t.endings, t.id, t.oldMark = false, nil, 0, Claim{}
 }
 
 func (t *Ticket) outcome() Decision {

@@ -77,7 +77,7 @@ func (l *Limiter) Resume(text []byte) (*Ticket, error) {
 		return nil, errBadText
 	}
 	r := textReader{rest: b[:n]}
-	version, t := r.int(textVersion), &Ticket{id: r.int(math.MaxInt64)}
+	version, id := r.int(textVersion), r.int(math.MaxInt64)
 	if version == 1 {
 		r.int(math.MaxInt64)
 	}
@@ -91,10 +91,12 @@ func (l *Limiter) Resume(text []byte) (*Ticket, error) {
 			request.Claims = append(request.Claims, c)
 		}
 	}
-	if r.bad || len(r.rest) > 0 || version == 0 || t.id == 0 {
+	if r.bad || len(r.rest) > 0 || version == 0 || id == 0 {
 		return nil, errBadText
 	}
+	t := new(Ticket)
 	t.start(l, &request)
+	t.id = id
 	copy(t.decisions, decisions)
 	if t.Decision = t.outcome(); version == 1 {
 		t.oldMark = t.firstReleaseMark()

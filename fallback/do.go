@@ -16,8 +16,9 @@ const maxMargin = 25 * time.Millisecond
 // Do implements [ratelimit.Store].
 func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
 	asked := make([]int, 0, 4) // the operations that go to the primary
+	revisits := false
 	for i := range ops {
-		if !s.answerHere(ctx, &ops[i]) {
+		if revisits = revisits || ops[i].Verb.Revisits(); !s.answerHere(ctx, &ops[i]) {
 			asked = append(asked, i)
 		}
 	}
@@ -25,7 +26,7 @@ func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
 		return
 	}
 	sent := ops
-	copied := len(asked) < len(ops) || slices.ContainsFunc(ops, func(op ratelimit.Op) bool { return op.Verb.Revisits() })
+	copied := len(asked) < len(ops) || revisits
 	if copied { // a failure must leave the earlier decisions as they are
 		sent = make([]ratelimit.Op, len(asked))
 		for n, i := range asked {

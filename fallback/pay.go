@@ -89,11 +89,11 @@ func (s *Store) markLost(sh *shard, emptiedAt int64) {
 	for part := range s.records.Shards() {
 		part.Lock()
 		now := s.clock.now()
-		for key, r := range part.All() {
+		for r := range part.All() {
 			counts := r.known.Until > now || r.ledger != nil
-			if counts && r.predates(emptiedAt) && s.shards.nameOf(key.Text) == name {
+			if counts && r.predates(emptiedAt) && s.shards.nameOf(r.claim.Key()) == name {
 				r.open(now).lost = true
-				s.list(r, r.claim(key.Text))
+				s.list(r, r.claim.Under(r.limit).N(1))
 				keys++
 			}
 		}

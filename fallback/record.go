@@ -12,7 +12,7 @@ import (
 // the primary last said, plus what is in flight, plus what the ledger holds.
 type record struct {
 	limit    *ratelimit.Limit // of the latest call
-	longKey  *ratelimit.Claim // if its key was shortened, and so cannot be made again from the table's copy
+	claim    ratelimit.Claim  // the first call's, for its key
 	known    algo.Reading
 	raisedAt int64 // when the primary was last told of usage that it had lost
 	ages     ages
@@ -43,14 +43,6 @@ func (r *record) contradicts(next algo.Reading) bool {
 	left := kind.Left(r.limit, r.known, next.At)
 	charged, _ := kind.Between(r.limit, r.known, next)
 	return left >= 1 && (next.Used == next.Cost || charged < -left/2)
-}
-
-// claim returns a claim on the record, given the table's copy of its key.
-func (r *record) claim(key string) ratelimit.Claim {
-	if r.longKey != nil {
-		return r.longKey.Under(r.limit)
-	}
-	return r.limit.For(key)
 }
 
 // predates reports whether the primary has been neither read nor told since some time.
@@ -108,22 +100,20 @@ func (h held) rank(d *ratelimit.Decision) { h.shard.Rank(h.position, d) }
 
 // lock returns the record of c's key, which is made if there is none.
 func (s *Store) lock(c ratelimit.Claim) held {
-	hash := s.records.Hash(table.KeyOf(c))
-	s.records.Shard(hash).Lock()
-	return s.find(hash, c)
+	key := table.KeyOf(c)
+	s.records.Shard(key).Lock()
+	return s.find(key, c)
 }
 
 // find is lock, for one who holds the lock already. It may evict a record that was found earlier.
-func (s *Store) find(hash uint64, c ratelimit.Claim) held {
-	shard, l := s.records.Shard(hash), c.Limit()
-	position := shard.Find(hash, table.KeyOf(c))
+func (s *Store) find(key table.Key, c ratelimit.Claim) held {
+	shard, l := s.records.Shard(key), c.Limit()
+	position := shard.Find(key)
 	if position < 0 {
 		now := s.clock.now()
-		position = shard.Insert(hash, table.KeyOf(c), now)
+		position = shard.Insert(key, now)
 		shard.RankBy(position, l, max(l.Capacity()-c.Cost(), 0), now, time.Second.Microseconds())
-		if l.For(c.Key()).Key() != c.Key() {
-			shard.Value(position).longKey = new(c)
-		}
+		shard.Value(position).claim = table.Keep(c)
 	}
 	r := shard.Value(position)
 	r.limit = l

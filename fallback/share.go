@@ -31,11 +31,11 @@ var judges = sync.Pool{New: func() any { return new(judge) }}
 // weigh decides op here, within the share or else within the whole limit. If the
 // claims are to be charged, it calls charge for each before it lets go of their records.
 func (s *Store) weigh(op *ratelimit.Op, withinShare bool, charge func(j *judge, h held, claim int)) {
-	hashes := make([]uint64, 0, 8)
+	keys := make([]table.Key, 0, 8)
 	for _, c := range op.Claims {
-		hashes = append(hashes, s.records.Hash(table.KeyOf(c)))
+		keys = append(keys, table.KeyOf(c))
 	}
-	defer s.records.UnlockAll(s.records.LockAll(make([]int, 0, 8), hashes))
+	defer s.records.UnlockAll(s.records.LockAll(make([]int, 0, 8), keys))
 	j := judges.Get().(*judge)
 	defer judges.Put(j)
 	if j.maxDelay, j.now = 0, s.clock.now(); op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 {
@@ -48,7 +48,7 @@ func (s *Store) weigh(op *ratelimit.Op, withinShare bool, charge func(j *judge, 
 		if isBlock(c) {
 			*d = ratelimit.Decision{Limit: c.Limit(), Never: true, Degraded: true, Receipt: ratelimit.Receipt{Key: c.Key()}}
 		} else {
-			h, scale := s.find(hashes[i], c), 1.0
+			h, scale := s.find(keys[i], c), 1.0
 			if book := h.open(j.now); withinShare {
 				book.scale = h.traffic.scale(s.census.fleetOf(c.Limit().Name()))
 				scale = book.scale
@@ -62,7 +62,7 @@ func (s *Store) weigh(op *ratelimit.Op, withinShare bool, charge func(j *judge, 
 	}
 	for i, c := range op.Claims {
 		if !isBlock(c) {
-			charge(j, s.find(hashes[i], c), i)
+			charge(j, s.find(keys[i], c), i)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -126,6 +127,8 @@ func StreamClient(lim *ratelimit.Limiter, rules ...Rule) grpc.StreamClientInterc
 	}
 }
 
+var spareTickets = sync.Pool{New: func() any { return new(ratelimit.Ticket) }}
+
 func (g *guard) admit(ctx context.Context, method string, message any) error {
 	if strings.HasPrefix(method, healthService) || g.Exempt != nil && g.Exempt(ctx, method) {
 		return nil
@@ -137,7 +140,9 @@ func (g *guard) admit(ctx context.Context, method string, message any) error {
 	if slices.ContainsFunc(request.Claims, isQueued) || slices.ContainsFunc(request.Shadow, isQueued) {
 		request.MaxQueue = ratelimit.Forever
 	}
-	ticket, err := g.lim.Admit(ctx, request)
+	ticket := spareTickets.Get().(*ratelimit.Ticket)
+	defer spareTickets.Put(ticket)
+	err := g.lim.AdmitInto(ctx, ticket, request)
 	if err == nil {
 		g.reportShadows(ctx, method, ticket)
 		err = ticket.Wait(ctx)

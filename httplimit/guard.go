@@ -100,6 +100,10 @@ type Pass struct {
 // Admit returns when r may go, having described its limit in w's headers. Otherwise it
 // writes the whole response and returns false.
 func (g *Guard) Admit(w http.ResponseWriter, r *http.Request) (pass Pass, admitted bool) {
+	return g.admit(w, r, new(ratelimit.Ticket))
+}
+
+func (g *Guard) admit(w http.ResponseWriter, r *http.Request, ticket *ratelimit.Ticket) (pass Pass, admitted bool) {
 	if g.opts.Exempt != nil && g.opts.Exempt(r) {
 		return pass, true
 	}
@@ -120,7 +124,7 @@ func (g *Guard) Admit(w http.ResponseWriter, r *http.Request) (pass Pass, admitt
 			pass.rules = append(pass.rules, rule)
 		}
 	}
-	ticket, err := g.lim.Admit(r.Context(), ratelimit.Request{Claims: claims[:enforced], Shadow: claims[enforced:], MaxWait: g.opts.MaxWait, MaxQueue: maxQueue})
+	err := g.lim.AdmitInto(r.Context(), ticket, ratelimit.Request{Claims: claims[:enforced], Shadow: claims[enforced:], MaxWait: g.opts.MaxWait, MaxQueue: maxQueue})
 	if err == nil && (ticket.Allowed || ticket.Unavailable) {
 		err = ticket.Wait(r.Context())
 	}

@@ -6,6 +6,7 @@ package httplimit
 
 import (
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -57,7 +58,9 @@ func Middleware(lim *ratelimit.Limiter, opts *Options, rules ...Rule) func(http.
 	guard := NewGuard(lim, opts, rules...)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			switch pass, admitted := guard.Admit(w, r); {
+			ticket := spareTickets.Get().(*ratelimit.Ticket)
+			defer spareTickets.Put(ticket)
+			switch pass, admitted := guard.admit(w, r, ticket); {
 			case !admitted:
 			case pass.Ticket == nil:
 				next.ServeHTTP(w, r)
@@ -69,6 +72,8 @@ func Middleware(lim *ratelimit.Limiter, opts *Options, rules ...Rule) func(http.
 		})
 	}
 }
+
+var spareTickets = sync.Pool{New: func() any { return new(ratelimit.Ticket) }}
 
 // SetHeaders describes d in h as [Middleware] does, unless d allows and h describes a stricter limit already.
 func SetHeaders(h http.Header, d ratelimit.Decision) { headers.Set(h, &d) }

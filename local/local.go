@@ -61,13 +61,12 @@ func (s *Store) now() int64 {
 // QuickAllow is the [ratelimit.Limiter]'s shortcut for Allow on one claim.
 func (s *Store) QuickAllow(c ratelimit.Claim) (at, units, part int64, retry, more, reset time.Duration, answered bool) {
 	l, key := c.Limit(), table.KeyOf(c)
-	hash := s.states.Hash(key)
-	shard := s.states.Shard(hash)
+	shard := s.states.Shard(key)
 	shard.Lock()
-	position := shard.Find(hash, key)
+	position := shard.Find(key)
 	now := s.now()
 	if position < 0 { // a new key always passes, so this is never wasted
-		position = shard.Insert(hash, key, now)
+		position = shard.Insert(key, now)
 	}
 	level, retryMicros, moreMicros, resetMicros, changed := shard.Value(position).Allow(l, c.Cost(), now)
 	if changed {
@@ -95,40 +94,43 @@ func (s *Store) Close() error { return nil }
 
 // decide tests every claim before it settles any, holding all their locks.
 func (s *Store) decide(op *ratelimit.Op, asks []algo.Ask) {
-	hashes := make([]uint64, 0, 8)
+	keys := make([]table.Key, 0, 4)
 	for i, c := range op.Claims {
-		hashes = append(hashes, s.states.Hash(table.KeyOf(c)))
+		keys = append(keys, table.KeyOf(c))
 		asks[i].Prepare(op, i)
 	}
-	held := s.states.LockAll(make([]int, 0, 8), hashes)
+	held := s.states.LockAll(make([]int, 0, 4), keys)
 	defer s.states.UnlockAll(held)
 
-	now, admitted := s.now(), true
-	for i, c := range op.Claims {
-		var stored *algo.State
-		shard := s.states.Shard(hashes[i])
-		if position := shard.Find(hashes[i], table.KeyOf(c)); position >= 0 && !asks[i].Stateless() {
-			stored = shard.Value(position)
+	stored := make([]*algo.State, 0, 4)
+	for i, key := range keys { // all before the clock is read, so that their cache misses overlap
+		stored = append(stored, nil)
+		shard := s.states.Shard(key)
+		if position := shard.Find(key); position >= 0 && !asks[i].Stateless() {
+			stored[i] = shard.Value(position)
 		}
-		asks[i].Read(stored, now)
+	}
+	now, admitted := s.now(), true
+	for i := range asks {
+		asks[i].Read(stored[i], now)
 		admitted = admitted && asks[i].Fits()
 	}
-	for i, c := range op.Claims {
+	for i, key := range keys {
 		if d := &op.Decisions[i]; asks[i].Settle(admitted, now, d) {
-			s.write(hashes[i], table.KeyOf(c), &asks[i].State, d)
+			s.write(key, &asks[i].State, d)
 		}
 	}
 }
 
 // write finds the key again, because writing another may have evicted it.
-func (s *Store) write(hash uint64, key table.Key, state *algo.State, d *ratelimit.Decision) {
-	shard := s.states.Shard(hash)
-	position := shard.Find(hash, key)
+func (s *Store) write(key table.Key, state *algo.State, d *ratelimit.Decision) {
+	shard := s.states.Shard(key)
+	position := shard.Find(key)
 	if position < 0 {
 		if state.IsZero() {
 			return
 		}
-		position = shard.Insert(hash, key, d.Receipt.At)
+		position = shard.Insert(key, d.Receipt.At)
 	}
 	*shard.Value(position) = *state
 	shard.Rank(position, d)

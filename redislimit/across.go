@@ -23,14 +23,14 @@ const (
 
 // across is an operation whose claims no one script may hold.
 type across struct {
-	*split.Parts[table.Key]
+	*split.Parts[group]
 	whole *ratelimit.Op
 }
 
 // divide makes a part for each group. The parts of an Allow are charged and then undone if one is
 // denied, which for that moment takes from others. So one that is likely to be denied first only looks.
 func (s *Store) divide(layout int32, op *ratelimit.Op, mayLook bool) across {
-	a := across{split.By(op, func(claim int) table.Key { return s.group(layout, op.Claims[claim]) }), op}
+	a := across{split.By(op, func(claim int) group { return s.groupOf(layout, op.Claims[claim]) }), op}
 	if mayLook && op.Verb == ratelimit.VerbAllow && slices.ContainsFunc(op.Claims, s.denials.likely) {
 		for i := range a.Ops {
 			a.Ops[i].Verb = ratelimit.VerbPeek
@@ -99,7 +99,7 @@ func (a across) firstError() error {
 }
 
 // settleParts waits for parts that are late, undoes what must be undone, and fills in whole.
-func (s *Store) settleParts(parts *split.Parts[table.Key], whole *ratelimit.Op) {
+func (s *Store) settleParts(parts *split.Parts[group], whole *ratelimit.Op) {
 	for i := range parts.Ops {
 		split.Await(&parts.Ops[i])
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/table"
 )
 
 // A layout says which keys one script may hold: a group. It only ever narrows.
@@ -46,25 +45,30 @@ func clusterLayout(prefix string) int32 {
 	return layoutWhole
 }
 
-// group returns a value that claims share only if one script may hold them all.
-func (s *Store) group(layout int32, c ratelimit.Claim) table.Key {
+// group is a value that claims share only if one script may hold them all.
+type group struct {
+	text  string
+	limit uint64
+}
+
+func (s *Store) groupOf(layout int32, c ratelimit.Claim) group {
 	switch layout {
 	case layoutByShard:
-		return table.Key{Text: s.Shard(c.Key())}
+		return group{text: s.Shard(c.Key())}
 	case layoutByTag:
-		return table.Key{Text: c.Key()}
+		return group{text: c.Key()}
 	case layoutByKey:
-		return table.KeyOf(c)
+		return group{text: c.Key(), limit: c.Limit().Identity()}
 	}
-	return table.Key{}
+	return group{}
 }
 
 func (s *Store) inOneGroup(layout int32, op *ratelimit.Op) bool {
 	if len(op.Claims) == 1 || layout <= layoutWhole {
 		return true
 	}
-	first := s.group(layout, op.Claims[0])
-	return !slices.ContainsFunc(op.Claims[1:], func(c ratelimit.Claim) bool { return s.group(layout, c) != first })
+	first := s.groupOf(layout, op.Claims[0])
+	return !slices.ContainsFunc(op.Claims[1:], func(c ratelimit.Claim) bool { return s.groupOf(layout, c) != first })
 }
 
 func (s *Store) narrowTo(layout int32) {

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/ratelimit/ratelimit/internal/table"
 )
 
 // retryPause separates attempts on a slot that is moving between nodes.
@@ -96,13 +94,13 @@ func (s *sender) pack(calls []*call) (scripts []*script) {
 		return []*script{s.newScript(calls)}
 	}
 	var groups [][]*call
-	numbers := make(map[table.Key]int, len(calls))
+	numbers := make(map[group]int, len(calls))
 	for _, c := range calls {
 		if !s.store.inOneGroup(layout, &c.op) {
 			c.op.Err = notRun(errSpansGroups)
 			continue
 		}
-		group := s.store.group(layout, c.op.Claims[0])
+		group := s.store.groupOf(layout, c.op.Claims[0])
 		n, known := numbers[group]
 		if !known {
 			n = len(groups)

@@ -3,7 +3,6 @@ package table
 import (
 	"iter"
 	"slices"
-	"strings"
 	"sync"
 )
 
@@ -27,18 +26,18 @@ type slot uint32
 
 const positionBits = 24
 
-func newSlot(hash uint64, position int) slot { return slot(hash>>56)<<positionBits | slot(position+1) }
-func (s slot) position() int                 { return int(s&(1<<positionBits-1)) - 1 }
-func (s slot) matches(hash uint64) bool      { return s>>positionBits == slot(hash>>56) }
+func newSlot(k Key, position int) slot { return slot(k.low>>56)<<positionBits | slot(position+1) }
+func (s slot) position() int           { return int(s&(1<<positionBits-1)) - 1 }
+func (s slot) matches(k Key) bool      { return s>>positionBits == slot(k.low>>56) }
 
 // Find returns the position of k, or -1.
-func (s *Shard[V]) Find(hash uint64, k Key) int {
+func (s *Shard[V]) Find(k Key) int {
 	if len(s.index) == 0 {
 		return -1
 	}
 	mask := len(s.index) - 1
-	for i := int(hash) & mask; s.index[i] != 0; i = (i + 1) & mask {
-		if slot := s.index[i]; slot.matches(hash) && s.entries[slot.position()].key == k {
+	for i := int(k.low) & mask; s.index[i] != 0; i = (i + 1) & mask {
+		if slot := s.index[i]; slot.matches(k) && s.entries[slot.position()].key == k {
 			return slot.position()
 		}
 	}
@@ -50,24 +49,23 @@ func (s *Shard[V]) Value(position int) *V { return &s.entries[position].value }
 
 // Insert adds k, which is absent, with a zero value, and returns its position.
 // The caller then ranks it.
-func (s *Shard[V]) Insert(hash uint64, k Key, now int64) int {
+func (s *Shard[V]) Insert(k Key, now int64) int {
 	position := s.victim(now)
 	if position < 0 {
 		position = s.grow()
 	} else {
 		s.unlink(position)
 	}
-	// A key cut from a request would otherwise keep the whole request alive.
-	s.entries[position] = entry[V]{key: Key{ID: k.ID, Text: strings.Clone(k.Text)}}
-	s.link(hash, position)
+	s.entries[position] = entry[V]{key: k}
+	s.link(position)
 	return position
 }
 
-// All yields each key and its value.
-func (s *Shard[V]) All() iter.Seq2[Key, *V] {
-	return func(yield func(Key, *V) bool) {
+// All yields each value.
+func (s *Shard[V]) All() iter.Seq[*V] {
+	return func(yield func(*V) bool) {
 		for i := range s.entries {
-			if !yield(s.entries[i].key, &s.entries[i].value) {
+			if !yield(&s.entries[i].value) {
 				return
 			}
 		}
@@ -90,25 +88,23 @@ func (s *Shard[V]) grow() (position int) {
 func (s *Shard[V]) reindex(size int) {
 	s.index = make([]slot, size)
 	for i := range s.entries {
-		s.link(s.hashAt(i), i)
+		s.link(i)
 	}
 }
 
-func (s *Shard[V]) hashAt(position int) uint64 { return s.table.Hash(s.entries[position].key) }
-
-func (s *Shard[V]) link(hash uint64, position int) {
-	mask := len(s.index) - 1
-	i := int(hash) & mask
+func (s *Shard[V]) link(position int) {
+	k, mask := s.entries[position].key, len(s.index)-1
+	i := int(k.low) & mask
 	for s.index[i] != 0 {
 		i = (i + 1) & mask
 	}
-	s.index[i] = newSlot(hash, position)
+	s.index[i] = newSlot(k, position)
 }
 
 // unlink empties a position's slot, then links again those that may have probed past it.
 func (s *Shard[V]) unlink(position int) {
 	mask := len(s.index) - 1
-	i := int(s.hashAt(position)) & mask
+	i := int(s.entries[position].key.low) & mask
 	for s.index[i].position() != position {
 		i = (i + 1) & mask
 	}
@@ -116,6 +112,6 @@ func (s *Shard[V]) unlink(position int) {
 	for i = (i + 1) & mask; s.index[i] != 0; i = (i + 1) & mask {
 		moved := s.index[i].position()
 		s.index[i] = 0
-		s.link(s.hashAt(moved), moved)
+		s.link(moved)
 	}
 }
