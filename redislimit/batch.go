@@ -8,13 +8,14 @@ import (
 
 // batch is the calls that share a round trip. It belongs to none of them.
 type batch struct {
-	calls  []*call
-	claims int
+	calls   []*call
+	claims  int
+	oneCall [1]*call // most have one, which then needs no more memory
 
 	// ctx bounds the round trip, which may outlast the callers' wait. It is set when the batch leaves the queue.
 	ctx    context.Context
 	cancel context.CancelFunc
-	sentAt time.Time
+	sentAt moment
 	wire   wire
 
 	released chan struct{} // closed when the callers may go
@@ -22,6 +23,19 @@ type batch struct {
 	answered atomic.Bool   // each call has its result
 
 	patience patience // guarded by the lane's lock
+}
+
+// moment is a reading of the monotonic clock, which takes half as long as time.Now.
+type moment = time.Duration
+
+var processStart = time.Now()
+
+func now() moment { return time.Since(processStart) }
+
+func newBatch(begun moment) *batch {
+	b := &batch{released: make(chan struct{}), patience: patience{heardAt: begun}}
+	b.calls = b.oneCall[:0]
+	return b
 }
 
 // wire knows whether any of a batch was written to a connection. Shutting it first

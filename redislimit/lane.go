@@ -55,7 +55,7 @@ func (l *lane) join(calls []*call) {
 			continue
 		}
 		if len(l.queue) == 0 || l.queue[len(l.queue)-1].claims+len(c.op.Claims) > maxBatch {
-			l.queue = append(l.queue, &batch{released: make(chan struct{}), patience: patience{heardAt: time.Now()}})
+			l.queue = append(l.queue, newBatch(now()))
 		}
 		c.batch = l.queue[len(l.queue)-1]
 		c.batch.calls = append(c.batch.calls, c)
@@ -77,8 +77,8 @@ func (l *lane) next() *batch {
 	}
 	b := l.queue[0]
 	l.queue, l.inFlight = slices.Delete(l.queue, 0, 1), append(l.inFlight, b)
-	b.sentAt = time.Now()
-	b.ctx, b.cancel = context.WithDeadline(context.Background(), b.sentAt.Add(l.store.longestTrip()))
+	b.sentAt = now()
+	b.ctx, b.cancel = context.WithDeadline(context.Background(), processStart.Add(b.sentAt+l.store.longestTrip()))
 	return b
 }
 
@@ -93,7 +93,7 @@ func (l *lane) mayGo(b *batch) bool {
 	case n == 1 && b.claims >= max(eagerBatch, l.inFlight[0].claims):
 		return true
 	default: // on a long link, waiting for the reply would double the latency
-		return time.Since(l.inFlight[n-1].sentAt) >= max(l.roundTrip/4, minSpacing)
+		return now()-l.inFlight[n-1].sentAt >= max(l.roundTrip/4, minSpacing)
 	}
 }
 
@@ -111,14 +111,13 @@ func (l *lane) finish(b *batch) (next *batch) {
 		return l.next()
 	}
 	b.patience.over = true
+	lone := len(l.queue) == 0 && len(b.calls) == 1
 	small := len(l.queue) == 0 || len(l.queue) == 1 && l.queue[0].claims < eagerBatch
-	l.mu.Unlock()
-	close(b.released)
-	if small {
+	if close(b.released); small && !lone {
+		l.mu.Unlock()
 		runtime.Gosched() // callers who come straight back then ride along, saving a round trip
+		l.mu.Lock()
 	}
-
-	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.inFlight = slices.DeleteFunc(l.inFlight, func(other *batch) bool { return other == b })
 	return l.next()

@@ -109,7 +109,7 @@ func (s *Store) findLayout(ctx context.Context) error {
 // probeLayout finds out what is behind one address. Some servers refuse keys from several
 // shards. Proxies send a script to its first key's shard, and silently misplace the rest.
 func (s *Store) probeLayout(ctx context.Context) error {
-	s.probedAt.Store(time.Now().UnixNano())
+	s.probedAt.Store(int64(now()))
 	oneTag := rand.Text()
 	pipe := s.client.Pipeline()
 	acrossTags, withinTag := s.queueProbe(ctx, pipe, rand.Text), s.queueProbe(ctx, pipe, func() string { return oneTag })
@@ -147,10 +147,10 @@ func (s *Store) queueProbe(ctx context.Context, pipe redis.Pipeliner, tag func()
 }
 
 // recheckLayout probes again in the background, now and then, if a probe found the layout.
-func (s *Store) recheckLayout(now time.Time) {
+func (s *Store) recheckLayout(now moment) {
 	last := s.probedAt.Load()
-	due := last != 0 && now.UnixNano()-last > int64(recheckEvery)
-	if due && s.layout.Load() != layoutByKey && s.probedAt.CompareAndSwap(last, now.UnixNano()) {
+	due := last != 0 && now-moment(last) > recheckEvery
+	if due && s.layout.Load() != layoutByKey && s.probedAt.CompareAndSwap(last, int64(now)) {
 		go func() {
 			ctx, cancel := context.WithTimeout(context.Background(), s.longestTrip())
 			defer cancel()

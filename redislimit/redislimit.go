@@ -54,7 +54,7 @@ type Store struct {
 	mapped  atomic.Bool // the cluster client has its slot map, so asking it cannot block
 
 	layout   atomic.Int32
-	probedAt atomic.Int64  // in nanoseconds since the Unix epoch; 0 if the client's type told the layout
+	probedAt atomic.Int64  // a moment; 0 if the client's type told the layout
 	probing  chan struct{} // held by the sender that is finding the layout
 	denials  denials
 

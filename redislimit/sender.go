@@ -15,6 +15,7 @@ const retryPause = 2 * time.Millisecond
 type sender struct {
 	*lane
 	spare  []*script
+	packed [1]*script
 	replay replay
 }
 
@@ -50,10 +51,10 @@ func (s *sender) send(b *batch) {
 		return
 	}
 	for scripts := s.pack(calls); len(scripts) > 0; {
-		start := time.Now()
+		asked := now()
 		s.exchange(b, scripts)
 		if slices.ContainsFunc(scripts, func(s *script) bool { return isReply(s.cmd.Err()) }) {
-			s.heard(b, time.Since(start))
+			s.heard(b, asked)
 		} else {
 			s.failed()
 		}
@@ -79,10 +80,10 @@ func (s *sender) prepare(b *batch, calls []*call) error {
 	if len(calls) == 0 || len(calls) == 1 && len(calls[0].op.Claims) == 1 {
 		return nil
 	}
-	start := time.Now()
+	asked := now()
 	err := s.store.findLayout(b.ctx)
 	if err == nil {
-		s.heard(b, time.Since(start))
+		s.heard(b, asked)
 	}
 	return err
 }
@@ -91,7 +92,7 @@ func (s *sender) prepare(b *batch, calls []*call) error {
 func (s *sender) pack(calls []*call) (scripts []*script) {
 	layout := s.store.layout.Load()
 	if len(calls) > 0 && layout <= layoutWhole {
-		return []*script{s.newScript(calls)}
+		return append(s.packed[:0], s.newScript(calls))
 	}
 	var groups [][]*call
 	numbers := make(map[group]int, len(calls))

@@ -26,7 +26,7 @@ const (
 // reply, or is paused, the count slows with it, and Redis is not blamed.
 type patience struct {
 	waited, silence time.Duration // in all; and since heardAt
-	heardAt         time.Time     // when the batch began, or last saw the server make progress
+	heardAt         moment        // when the batch began, or last saw the server make progress
 	connected       bool
 	over            bool // the batch has its answer
 }
@@ -35,13 +35,13 @@ func (s *Store) longestTrip() time.Duration { return max(minTrip, 10*s.opts.Time
 
 // heard notes that the server answered b. That is progress for all who wait behind it,
 // but not for a batch that was written earlier, whose connection may be dead.
-func (l *lane) heard(b *batch, took time.Duration) {
-	now := time.Now()
+func (l *lane) heard(b *batch, asked moment) {
+	now := now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.roundTrip = min(max(took, 1), l.store.opts.Timeout)
+	l.roundTrip = min(max(now-asked, 1), l.store.opts.Timeout)
 	for _, other := range l.inFlight {
-		if !other.sentAt.Before(b.sentAt) || !other.wire.isUsed() {
+		if other.sentAt >= b.sentAt || !other.wire.isUsed() {
 			other.patience.heardAt = now
 		}
 	}
@@ -61,11 +61,11 @@ func (l *lane) failed() {
 // watch releases callers who have waited too long. It runs while any are waiting.
 func (l *lane) watch() {
 	tick := min(max(l.store.opts.Timeout/ticksPerTimeout, minTick), maxTick)
-	for last, waiting := time.Now(), true; waiting; {
+	for last, waiting := now(), true; waiting; {
 		time.Sleep(tick)
 		runtime.Gosched()
-		now := time.Now()
-		step := min(now.Sub(last), 2*tick)
+		now := now()
+		step := min(now-last, 2*tick)
 		last = now
 
 		l.mu.Lock()
@@ -81,12 +81,12 @@ func (l *lane) watch() {
 }
 
 // releaseOverdue reports whether the server's silence released anyone. The caller holds the lock.
-func (l *lane) releaseOverdue(now time.Time, step time.Duration) (silent bool) {
+func (l *lane) releaseOverdue(now moment, step time.Duration) (silent bool) {
 	timeout, toConnect := l.store.opts.Timeout, connectTrips*l.roundTrip
 	overdue := func(b *batch) bool {
 		p := &b.patience
 		p.waited += step
-		p.silence = min(p.silence+step, now.Sub(p.heardAt))
+		p.silence = min(p.silence+step, now-p.heardAt)
 		if !p.connected && b.wire.isUsed() {
 			p.connected, p.silence = true, max(p.silence-toConnect, 0)
 		}
