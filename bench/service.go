@@ -102,7 +102,10 @@ func serviceRows() (rows []row) {
 			})
 		}})
 	}
-	return append(rows, row{"service-spike", "two replicas, 2,000 connections, a quarter of the calls on one key", spike})
+	return append(rows,
+		row{"service-nginx", "forward auth on Redis, 100,000 keys, 64 connections", forwardAuth},
+		row{"service-spike", "two replicas, 2,000 connections, a quarter of the calls on one key", spike},
+	)
 }
 
 type idleService struct {

@@ -11,14 +11,16 @@ import (
 // record is all that this instance knows of one key. Its usage, as seen from here, is what
 // the primary last said, plus what is in flight, plus what the ledger holds.
 type record struct {
-	limit    *ratelimit.Limit // of the latest call
-	claim    ratelimit.Claim  // the first call's, for its key
+	// A call on its way to the primary touches only these, which are in the key's cache line.
+	limit  *ratelimit.Limit // of the latest call
+	flight int64            // units whose callers are waiting for the primary
+	ledger *ledger          // nil while the primary knows everything
+
 	known    algo.Reading
-	raisedAt int64 // when the primary was last told of usage that it had lost
-	ages     ages
-	flight   int64 // units whose callers are waiting for the primary
 	traffic  traffic
-	ledger   *ledger // nil while the primary knows everything
+	ages     ages
+	raisedAt int64           // when the primary was last told of usage that it had lost
+	claim    ratelimit.Claim // the first call's, for its key
 }
 
 // reorder is how many microseconds late a reading may be seen. One that seems later

@@ -50,9 +50,9 @@ type keyState struct {
 	bad   bool
 }
 
-func (s *script) encode(opts *Options, calls []*call, hasMSETEX bool) {
-	s.reset(calls)
-	general := !areAlike(calls)
+func (s *script) encode(opts *Options, hasMSETEX bool) {
+	s.reset()
+	general := !areAlike(s.calls)
 	if general {
 		s.addEach(opts.Prefix)
 	} else {
@@ -84,13 +84,13 @@ func (s *script) encode(opts *Options, calls []*call, hasMSETEX bool) {
 	}
 }
 
-func (s *script) reset(calls []*call) {
+func (s *script) reset() {
 	if s.keyIndex == nil {
 		s.keyIndex, s.askIndex = map[table.Key]int{}, map[wireAsk]int{}
 	}
 	clear(s.keyIndex)
 	clear(s.askIndex)
-	s.calls, s.withSource = calls, false
+	s.withSource = false
 	s.steps, s.keys, s.asks, s.args = s.steps[:0], s.keys[:0], s.asks[:0], s.args[:0]
 	s.names, s.firstAsks, s.claims.value = s.names[:0], s.firstAsks[:0], s.claims.value[:0]
 }

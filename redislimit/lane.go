@@ -16,7 +16,7 @@ const (
 	// one thread. The script numbers them in a byte.
 	maxBatch = 128
 	// eagerBatch is the size at which a batch goes beside another, so that Redis works while the client does.
-	eagerBatch  = 16
+	eagerBatch  = 32
 	maxInFlight = 8
 	// minSpacing is the least time that a small batch waits for the one in flight.
 	minSpacing = 2 * time.Millisecond
@@ -131,6 +131,6 @@ func (l *lane) start(b *batch) {
 	select {
 	case l.idle <- b:
 	default:
-		go (&sender{lane: l}).run(b)
+		go (&sender{lane: l, byGroup: map[group]*script{}}).run(b)
 	}
 }

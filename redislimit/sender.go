@@ -14,9 +14,10 @@ const retryPause = 2 * time.Millisecond
 // sender makes a lane's round trips, one at a time, reusing its memory.
 type sender struct {
 	*lane
-	spare  []*script
-	packed [1]*script
-	replay replay
+	spare   []*script
+	packed  []*script
+	byGroup map[group]*script
+	replay  replay
 }
 
 // run sends b, and then other batches until there have been none for a while.
@@ -50,7 +51,8 @@ func (s *sender) send(b *batch) {
 		fail(calls, notRun(unavailable(err)))
 		return
 	}
-	for scripts := s.pack(calls); len(scripts) > 0; {
+	s.packed = s.pack(s.packed[:0], calls)
+	for scripts := s.packed; len(scripts) > 0; {
 		asked := now()
 		s.exchange(b, scripts)
 		if slices.ContainsFunc(scripts, func(s *script) bool { return isReply(s.cmd.Err()) }) {
@@ -88,29 +90,29 @@ func (s *sender) prepare(b *batch, calls []*call) error {
 	return err
 }
 
-// pack makes a script of the calls in each group. A call that spans groups goes back to its caller.
-func (s *sender) pack(calls []*call) (scripts []*script) {
-	layout := s.store.layout.Load()
+// pack appends a script for the calls in each group. A call that spans groups goes back to its caller.
+func (s *sender) pack(scripts []*script, calls []*call) []*script {
+	layout, first := s.store.layout.Load(), len(scripts)
 	if len(calls) > 0 && layout <= layoutWhole {
-		return append(s.packed[:0], s.newScript(calls))
+		scripts = append(scripts, s.newScript(calls))
+		calls = nil
 	}
-	var groups [][]*call
-	numbers := make(map[group]int, len(calls))
-	for _, c := range calls {
+	for i, c := range calls {
 		if !s.store.inOneGroup(layout, &c.op) {
 			c.op.Err = notRun(errSpansGroups)
 			continue
 		}
 		group := s.store.groupOf(layout, c.op.Claims[0])
-		n, known := numbers[group]
-		if !known {
-			n = len(groups)
-			numbers[group], groups = n, append(groups, nil)
+		if script := s.byGroup[group]; script != nil {
+			script.calls = append(script.calls, c)
+		} else {
+			scripts = append(scripts, s.newScript(calls[i:i+1]))
+			s.byGroup[group] = scripts[len(scripts)-1]
 		}
-		groups[n] = append(groups[n], c)
 	}
-	for _, calls := range groups {
-		scripts = append(scripts, s.newScript(calls))
+	clear(s.byGroup)
+	for _, script := range scripts[first:] {
+		script.encode(&s.store.opts, !s.lacksMSETEX.Load())
 	}
 	return scripts
 }
@@ -122,7 +124,7 @@ func (s *sender) newScript(calls []*call) *script {
 	} else {
 		made = new(script)
 	}
-	made.encode(&s.store.opts, calls, !s.lacksMSETEX.Load())
+	made.calls = append(made.calls[:0], calls...)
 	return made
 }
 
@@ -158,11 +160,11 @@ func (s *sender) deliver(b *batch, scripts []*script) (again []*script) {
 			script.withSource = true // each, because behind a proxy they may be on different servers
 			again = append(again, script)
 		case isCrossSlot(err) && s.store.narrowLayout(script):
-			again = append(again, s.pack(script.calls)...)
+			again = s.pack(again, script.calls)
 		case redis.HasErrorPrefix(err, "TRYAGAIN") && len(script.calls) > 1:
 			// While a slot moves, only scripts with one key are sure to work.
 			for i := range script.calls {
-				again = append(again, s.newScript(script.calls[i:i+1]))
+				again = s.pack(again, script.calls[i:i+1])
 			}
 		case redis.HasErrorPrefix(err, "TRYAGAIN") && b.ctx.Err() == nil:
 			again, pause = append(again, script), true
