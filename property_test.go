@@ -50,13 +50,10 @@ func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ra
 
 	for round := range 40 {
 		clock.Store(min(clock.Load()+g.clockStep(), 8e15))
-		var calls []modelCall
+		calls := g.batch(clock.Load())
 		var ops, twins []ratelimit.Op
-		for range 1 + g.IntN(4) {
-			call := g.call(clock.Load())
-			for range []int{1, 1, 1, 5}[g.IntN(4)] { // a run of equal calls is sent as one
-				calls, ops, twins = append(calls, call), append(ops, split.Copy(&call.op)), append(twins, split.Copy(&call.op))
-			}
+		for _, call := range calls {
+			ops, twins = append(ops, split.Copy(&call.op)), append(twins, split.Copy(&call.op))
 		}
 		for i := range ops {
 			var err error
@@ -160,6 +157,23 @@ func (g *generator) claim() modelClaim {
 		c.spec.Count = 0
 	}
 	return c
+}
+
+// batch returns calls for one round trip. Those that are equal, or equal but for their keys, are sent differently.
+func (g *generator) batch(now int64) (calls []modelCall) {
+	if g.IntN(4) == 0 {
+		c, maxDelay := g.claim(), time.Duration(g.IntN(2))*time.Duration(g.upTo(int64(time.Hour)))
+		for range g.upTo(20) {
+			c.key = string(rune('a' + g.IntN(10)))
+			op := ratelimit.Op{Claims: []ratelimit.Claim{ratelimit.MustLimit(c.spec).For(c.key).N(c.cost)}, MaxDelay: maxDelay, Decisions: make([]ratelimit.Decision, 1)}
+			calls = append(calls, modelCall{op: op, claims: []modelClaim{c}, earlier: []modelReceipt{{level: rat(0)}}})
+		}
+		return calls
+	}
+	for range 1 + g.IntN(4) {
+		calls = append(calls, slices.Repeat([]modelCall{g.call(now)}, []int{1, 1, 1, 5}[g.IntN(4)])...)
+	}
+	return calls
 }
 
 func (g *generator) call(now int64) (call modelCall) {
