@@ -25,6 +25,8 @@ type Request struct {
 	WaitForRoom bool
 	// Verb is VerbAllow, the default; or VerbPeek or VerbCharge, which never wait.
 	Verb Verb
+	// UpTo lowers the costs to as much as fits now, as [Limiter.AllowUpTo] does. Such a request never waits.
+	UpTo bool
 
 	neverHold bool // book ahead, but do not sleep and try again
 }
@@ -48,7 +50,9 @@ func (l *Limiter) AdmitInto(ctx context.Context, t *Ticket, r Request) error {
 		return err
 	}
 	t.start(l, &r)
-	return l.admit(ctx, t)
+	err := l.admit(ctx, t)
+	t.handOver(ctx, err)
+	return err
 }
 
 // AdmitEach decides independent requests in one round trip. None of them may wait. If
@@ -59,8 +63,8 @@ func (l *Limiter) AdmitEach(ctx context.Context, requests []Request) (tickets []
 	tickets = make([]Ticket, len(requests))
 	for i := range requests {
 		request := &requests[i]
-		if request.MaxWait > 0 || request.MaxQueue > 0 {
-			return nil, invalid("MaxWait and MaxQueue: AdmitEach does not wait")
+		if request.mayWait() || request.UpTo {
+			return nil, invalid("MaxWait, MaxQueue and UpTo: AdmitEach makes only one round trip")
 		}
 		if err := cmp.Or(request.validate(), ctx.Err()); err != nil {
 			return nil, err
@@ -72,15 +76,32 @@ func (l *Limiter) AdmitEach(ctx context.Context, requests []Request) (tickets []
 	for i := range tickets {
 		err = cmp.Or(err, l.finish(ctx, &tickets[i]))
 	}
+	for i := range tickets {
+		tickets[i].handOver(ctx, err)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return tickets, nil
 }
 
+// handOver readies a decided ticket for its caller, who does not get it after an error.
+func (t *Ticket) handOver(ctx context.Context, err error) {
+	if err == nil && t.went() {
+		t.keepSlots()
+	} else {
+		t.freeShadowSlots(ctx)
+	}
+}
+
+func (r *Request) mayWait() bool { return r.MaxWait > 0 || r.MaxQueue > 0 }
+
 func (r *Request) validate() error {
-	if !r.Verb.Decides() {
+	switch {
+	case !r.Verb.Decides():
 		return invalid("Verb %v: must be allow, peek or charge", r.Verb)
+	case r.UpTo && (r.Verb != VerbAllow || r.mayWait()):
+		return invalid("UpTo: is only for an allow that does not wait")
 	}
 	for _, claims := range [...][]Claim{r.Claims, r.Shadow} {
 		if len(claims) > 0 {
@@ -97,8 +118,12 @@ func (l *Limiter) admit(ctx context.Context, t *Ticket) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if t.Request.UpTo {
+		l.attemptUpTo(ctx, t)
+		return l.finish(ctx, t)
+	}
 	var start time.Time
-	if t.Request.MaxWait > 0 || t.Request.MaxQueue > 0 {
+	if t.Request.mayWait() {
 		start = time.Now()
 	}
 	for {
@@ -106,6 +131,9 @@ func (l *Limiter) admit(ctx context.Context, t *Ticket) error {
 		l.attempt(ctx, t, left)
 		pause, worthIt := l.pauseFor(ctx, t, left)
 		if !worthIt {
+			if left.inQueues > 0 && t.err == nil {
+				l.banDenied(ctx, t.Request.Claims, t.Decisions)
+			}
 			return l.finish(ctx, t)
 		}
 		if t.err = sleep(ctx, pause); t.err != nil {
@@ -120,7 +148,7 @@ type patience struct{ forLimits, inQueues time.Duration }
 
 func (t *Ticket) patience(ctx context.Context) patience {
 	r := &t.Request
-	if r.Verb != VerbAllow || r.MaxWait <= 0 && r.MaxQueue <= 0 {
+	if r.Verb != VerbAllow || !r.mayWait() {
 		return patience{}
 	}
 	left := Forever
@@ -148,7 +176,7 @@ func (l *Limiter) attempt(ctx context.Context, t *Ticket, left patience) {
 	}
 	lead := t.lead(left)
 	if lead == noLead && len(t.Shadow) == 0 && len(t.Decisions) > 0 {
-		l.runAlone(ctx, t, left)
+		l.runAlone(ctx, t, left, left.inQueues > 0)
 		return
 	}
 	r := newRound(l)
@@ -178,10 +206,14 @@ func (l *Limiter) pauseFor(ctx context.Context, t *Ticket, left patience) (pause
 		if c.limit.Algorithm().IsQueue() {
 			mayClear = t.Request.WaitForRoom && (d.Used+c.cost > c.limit.capacity || d.Degraded)
 		}
-		if d.Never || d.Unavailable || booked && !mayClear || d.RetryAfter > left.with(c) {
+		retryAfter := d.RetryAfter
+		if c.isForSlots() {
+			retryAfter = max(pollAfter(t.Held), d.BannedFor)
+		}
+		if d.Never || d.Unavailable || booked && !mayClear || retryAfter > left.with(c) {
 			return 0, false
 		}
-		if pause = max(pause, d.RetryAfter); c.limit.Algorithm().IsQueue() && !booked {
+		if pause = max(pause, retryAfter); c.limit.Algorithm().IsQueue() && !booked {
 			gate = i
 		}
 	}

@@ -22,6 +22,11 @@ const (
 	SlidingLog
 	// SlidingWindow approximates SlidingLog with one counter for each of Slots slots.
 	SlidingWindow
+	// Concurrency admits Count at a time. A [Ticket] holds its cost in slots until it is ended, and renews
+	// them by itself. Period is how long a slot outlives its last renewal, as when its holder has crashed.
+	Concurrency
+	// BanRecord is for stores, and no Spec may name it. docs/architecture.md gives its rules.
+	BanRecord
 )
 
 // algorithms says what a [Spec] may hold for each. How each counts is in internal/algo.
@@ -35,6 +40,7 @@ var algorithms = [...]struct {
 	FixedWindow:   {name: "fixed_window", maxCount: maxCount},
 	SlidingLog:    {name: "sliding_log", maxCount: maxLogCount},
 	SlidingWindow: {name: "sliding_window", maxCount: maxCount, slotted: true},
+	Concurrency:   {name: "concurrency", maxCount: maxHeldSlots},
 }
 
 func (a Algorithm) known() bool { return int(a) < len(algorithms) }
@@ -47,10 +53,13 @@ func (a Algorithm) IsQueue() bool { return a.known() && algorithms[a].queue }
 
 // String returns the algorithm's name, such as "token_bucket".
 func (a Algorithm) String() string {
-	if !a.known() {
-		return fmt.Sprintf("Algorithm(%d)", uint8(a))
+	switch {
+	case a.known():
+		return algorithms[a].name
+	case a == BanRecord:
+		return "ban_record"
 	}
-	return algorithms[a].name
+	return fmt.Sprintf("Algorithm(%d)", uint8(a))
 }
 
 // MarshalText returns the algorithm's name.

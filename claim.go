@@ -54,7 +54,7 @@ func (c Claim) Key() string { return c.key }
 // Cost returns the units claimed.
 func (c Claim) Cost() int64 { return c.cost }
 
-func (c Claim) valid() bool { return c.limit != nil && c.limit.spec.Period != 0 && c.cost >= 0 }
+func (c Claim) valid() bool { return c.limit != nil && c.limit.period != 0 && c.cost >= 0 }
 
 func (c Claim) sameState(other Claim) bool {
 	return c.limit.identity == other.limit.identity && c.key == other.key
@@ -75,16 +75,6 @@ func validateClaims(claims []Claim) error {
 	return nil
 }
 
-// hasRepeats reports whether two claims name the same state.
-func hasRepeats(claims []Claim) bool {
-	for i := 1; i < len(claims); i++ {
-		if indexOfState(claims[:i], claims[i]) >= 0 {
-			return true
-		}
-	}
-	return false
-}
-
 func indexOfState(claims []Claim, c Claim) int {
 	for i := range claims {
 		if claims[i].sameState(c) {
@@ -94,18 +84,15 @@ func indexOfState(claims []Claim, c Claim) int {
 	return -1
 }
 
-// merge adds up claims on the same state, under the tighter limit.
-func merge(claims []Claim) (dst []Claim) {
-	for _, c := range claims {
-		i := indexOfState(dst, c)
-		if i < 0 {
-			dst = append(dst, c)
+// plus adds those of others that are on c's state, under the tightest limit.
+func (c Claim) plus(others []Claim) Claim {
+	for _, other := range others {
+		if !other.sameState(c) {
 			continue
 		}
-		dst[i] = dst[i].N(dst[i].cost + c.cost)
-		if c.limit.isTighterThan(dst[i].limit) {
-			dst[i].limit = c.limit
+		if c = c.N(c.cost + other.cost); other.limit.isTighterThan(c.limit) {
+			c.limit = other.limit
 		}
 	}
-	return dst
+	return c
 }

@@ -24,7 +24,7 @@ type Decision struct {
 	// Remaining is the capacity less the usage after the call, rounded down, never negative.
 	Remaining int64
 	// RetryAfter is the time until the same call passes, given no other traffic.
-	// It is 0 when the call was allowed or can never be.
+	// It is 0 when the call was allowed or can never be. For slots, which may be freed at any moment, it is at most 1 s.
 	RetryAfter time.Duration
 	// MoreAfter is the time until Remaining rises, or 0 if there is no usage.
 	MoreAfter time.Duration
@@ -32,6 +32,8 @@ type Decision struct {
 	ResetAfter time.Duration
 	// Delay is how far ahead a place was booked, or how long Wait slept.
 	Delay time.Duration
+	// BannedFor is the time until the key's ban ends, or 0. RetryAfter is at least that.
+	BannedFor time.Duration
 
 	// Receipt is what a store needs to refund the claim. Callers need not read it.
 	Receipt Receipt
@@ -40,14 +42,14 @@ type Decision struct {
 	// decision, it says which fallback made the charge.
 	Trace int64
 
-	each *claimDecision // of a call with several claims
+	each *claimDecision // the other claims of a call with several
 }
 
 // Receipt records a charge.
 type Receipt struct {
 	// Key is the claim's key.
 	Key string
-	// Cost is the units charged: 0 after a denial or a peek.
+	// Cost is the units charged: 0 after a denial or a peek. After a verb that revisits slots, it is those that the holder had.
 	Cost int64
 	// At is the store's clock at the decision, in microseconds since the Unix epoch.
 	// A limit with a Count of 0 reads no clock, and leaves it 0.
@@ -55,6 +57,8 @@ type Receipt struct {
 	// Level and Part are a bucket's level just after the charge: whole units, and
 	// parts of a unit, of which there are as many as the Period has microseconds.
 	Level, Part int64
+	// Holder tells one call's slots from another's.
+	Holder int64
 }
 
 // claimDecision is one claim's share of a decision. A list of them, unlike a
@@ -77,6 +81,9 @@ func (d Decision) Err() error {
 		return fmt.Errorf("%w: %v", ErrTooLarge, d.Limit)
 	case d.Unavailable:
 		return fmt.Errorf("%w: it is too busy, or the fallback denies everything", ErrUnavailable)
+	}
+	if d.BannedFor > 0 {
+		return fmt.Errorf("%w: banned by %v, retry after %v", ErrLimited, d.Limit, d.RetryAfter)
 	}
 	return fmt.Errorf("%w: %v, retry after %v", ErrLimited, d.Limit, d.RetryAfter)
 }
@@ -114,14 +121,24 @@ func (d *Decision) stricterThan(other *Decision) bool {
 
 // chargeFor returns the part of d that charged c's state.
 func (d *Decision) chargeFor(c Claim) (Decision, bool) {
-	part := d.each
-	if part == nil {
-		part = &claimDecision{limit: d.Limit, receipt: d.Receipt, degraded: d.Degraded, trace: d.Trace}
-	}
-	for ; part != nil; part = part.next {
-		if part.receipt.Cost > 0 && part.limit != nil && c.sameState(Claim{limit: part.limit, key: part.receipt.Key}) {
-			return Decision{Limit: part.limit, Receipt: part.receipt, Degraded: part.degraded, Trace: part.trace}, true
+	own := claimDecision{limit: d.Limit, receipt: d.Receipt, degraded: d.Degraded, trace: d.Trace}
+	for part := d.each; part != nil; part = part.next {
+		if part.charged(c) {
+			return part.decision(), true
 		}
 	}
-	return Decision{}, false
+	return own.decision(), own.charged(c)
+}
+
+// holdsChargeOf reports whether a summary says all that Refund needs of one claim's decision.
+func (d *Decision) holdsChargeOf(one *Decision) bool {
+	return d.Limit == one.Limit && d.Receipt.Key == one.Receipt.Key && d.Degraded == one.Degraded
+}
+
+func (p *claimDecision) charged(c Claim) bool {
+	return p.receipt.Cost > 0 && p.limit != nil && c.sameState(Claim{limit: p.limit, key: p.receipt.Key})
+}
+
+func (p *claimDecision) decision() Decision {
+	return Decision{Limit: p.limit, Receipt: p.receipt, Degraded: p.degraded, Trace: p.trace}
 }

@@ -13,6 +13,8 @@ var (
 	ErrLimited = errors.New("ratelimit: limit exceeded")
 	// ErrTooLarge reports that Wait was given a cost that exceeds the capacity.
 	ErrTooLarge = errors.New("ratelimit: cost exceeds capacity")
+	// ErrLost reports that a ticket's slots have lapsed, or were reset, so that others may have them now.
+	ErrLost = errors.New("ratelimit: slots lost")
 	// ErrUnavailable reports that the store could not answer.
 	ErrUnavailable = errors.New("ratelimit: store unavailable")
 	// ErrBusy comes with ErrUnavailable from a store that is answering, but has too much

@@ -1,46 +1,30 @@
 package ratelimit
 
 import (
-	"cmp"
 	"fmt"
 	"hash/maphash"
 	"time"
 )
 
-const (
-	maxCount     = 1_000_000_000_000
-	maxLogCount  = 1_000_000
-	minPeriod    = time.Millisecond
-	maxPeriod    = 366 * 24 * time.Hour
-	minSlots     = 2
-	maxSlots     = 100
-	defaultSlots = 10
-)
-
-// Spec describes a limit.
-type Spec struct {
-	// Name tells limits apart in the store, in headers and in metrics. Required.
-	Name string
-	// Algorithm defaults to TokenBucket.
-	Algorithm Algorithm
-	// Count is the units allowed per Period: at most 10^12, or 10^6 for a SlidingLog.
-	// A Count of 0 denies everything, whatever Burst says.
-	Count int64
-	// Period is from 1 ms to 366 days. It is rounded up to whole microseconds.
-	Period time.Duration
-	// Burst is a bucket's capacity, at most 10^12. It defaults to Count.
-	// Other algorithms refuse it.
-	Burst int64
-	// Slots is the number of counters in a SlidingWindow, from 2 to 100. More are
-	// more precise and take more memory. It defaults to 10. Other algorithms refuse it.
-	Slots int
-}
-
 // Limit is a validated [Spec]. It is immutable, and cheap enough to build per request.
 type Limit struct {
-	spec     Spec
 	capacity int64
 	identity uint64
+	period   time.Duration
+	plain    bool // it has no ban and no slots, so a store takes its claims as they are
+	spec     Spec
+
+	windows      *windows // if it has a Calendar
+	ban, guarded *Limit   // its ban record; or, if it is one, whose
+}
+
+// identity is what tells one limit's usage from another's.
+type identity struct {
+	name      string
+	period    time.Duration
+	slots     int
+	algorithm Algorithm
+	calendar  Calendar
 }
 
 var identitySeed = maphash.MakeSeed()
@@ -50,17 +34,19 @@ func NewLimit(spec Spec) (*Limit, error) {
 	if err := spec.validate(); err != nil {
 		return nil, err
 	}
-	spec.Period = (spec.Period + time.Microsecond - 1).Truncate(time.Microsecond)
-	if algorithms[spec.Algorithm].slotted {
-		spec.Slots = cmp.Or(spec.Slots, defaultSlots)
-	}
-	l := &Limit{spec: spec, capacity: spec.Count}
+	spec = spec.withDefaults()
+	l := &Limit{spec: spec, capacity: spec.Count, period: spec.Period}
+	l.identity = maphash.Comparable(identitySeed, identity{spec.Name, spec.Period, spec.Slots, spec.Algorithm, spec.Calendar})
 	if spec.Algorithm.IsBucket() && spec.Count > 0 {
-		l.capacity = cmp.Or(spec.Burst, spec.Count)
-		l.spec.Burst = l.capacity
+		l.capacity = spec.Burst
 	}
-	spec.Count, spec.Burst = 0, 0
-	l.identity = maphash.Comparable(identitySeed, spec)
+	if spec.Calendar != 0 {
+		l.windows, l.period = newWindows(&spec), calendars[spec.Calendar].usual
+	}
+	if spec.Ban > 0 && spec.Count > 0 {
+		l.ban = newBanRecord(l)
+	}
+	l.plain = l.ban == nil && !l.holdsSlots()
 	return l, nil
 }
 
@@ -71,31 +57,6 @@ func MustLimit(spec Spec) *Limit {
 		panic(err)
 	}
 	return l
-}
-
-func (s Spec) validate() error {
-	if !s.Algorithm.known() {
-		return unknownAlgorithm(s.Algorithm.String())
-	}
-	switch takes := algorithms[s.Algorithm]; {
-	case s.Name == "":
-		return invalid("Name: must not be empty")
-	case takes.maxCount < maxCount && s.Count > takes.maxCount:
-		return invalid("Count %d: must be at most %d for a %v", s.Count, takes.maxCount, s.Algorithm)
-	case s.Count < 0 || s.Count > maxCount:
-		return invalid("Count %d: must be from 0 to %d", s.Count, int64(maxCount))
-	case s.Period < minPeriod || s.Period > maxPeriod:
-		return invalid("Period %v: must be from 1ms to 366 days", s.Period)
-	case s.Burst < 0 || s.Burst > maxCount:
-		return invalid("Burst %d: must be from 0 to %d", s.Burst, int64(maxCount))
-	case s.Burst != 0 && s.Count != 0 && !takes.bucket:
-		return invalid("Burst %d: only buckets have one, not a %v", s.Burst, s.Algorithm)
-	case s.Slots != 0 && !takes.slotted:
-		return invalid("Slots %d: only a sliding_window has them, not a %v", s.Slots, s.Algorithm)
-	case s.Slots != 0 && (s.Slots < minSlots || s.Slots > maxSlots):
-		return invalid("Slots %d: must be from %d to %d", s.Slots, minSlots, maxSlots)
-	}
-	return nil
 }
 
 // Spec returns the limit's spec, with defaults filled in.
@@ -110,8 +71,14 @@ func (l *Limit) Algorithm() Algorithm { return l.spec.Algorithm }
 // Count returns the spec's Count.
 func (l *Limit) Count() int64 { return l.spec.Count }
 
-// Period returns the spec's Period.
-func (l *Limit) Period() time.Duration { return l.spec.Period }
+// Period returns the spec's Period. With a Calendar it is the usual length: 1, 7, 30 or 365 days.
+func (l *Limit) Period() time.Duration { return l.period }
+
+// Calendar returns the spec's Calendar.
+func (l *Limit) Calendar() Calendar { return l.spec.Calendar }
+
+// MaxBan returns the spec's MaxBan.
+func (l *Limit) MaxBan() time.Duration { return l.spec.MaxBan }
 
 // Slots returns the number of slots in a SlidingWindow, and otherwise 0.
 func (l *Limit) Slots() int { return l.spec.Slots }
@@ -119,8 +86,8 @@ func (l *Limit) Slots() int { return l.spec.Slots }
 // Capacity returns the largest cost that can pass: Burst for a bucket, otherwise Count.
 func (l *Limit) Capacity() int64 { return l.capacity }
 
-// Identity is for stores: with a key, it says whose usage a claim is. It is a hash of the spec less
-// Count and Burst, so a customer who changes plan keeps what they used. It holds for the life of the process.
+// Identity is for stores: with a key, it says whose usage a claim is. It is a hash of the Name, Algorithm, Period,
+// Slots and Calendar, so a customer who changes plan keeps what they used. It holds for the life of the process.
 func (l *Limit) Identity() uint64 { return l.identity }
 
 func (l *Limit) isTighterThan(other *Limit) bool {
@@ -132,5 +99,12 @@ func (l *Limit) isTighterThan(other *Limit) bool {
 
 // String describes the limit, such as "user: 100 per 1m0s (token_bucket)".
 func (l *Limit) String() string {
-	return fmt.Sprintf("%s: %d per %v (%v)", l.spec.Name, l.spec.Count, l.spec.Period, l.spec.Algorithm)
+	s := &l.spec
+	switch {
+	case s.Calendar != 0:
+		return fmt.Sprintf("%s: %d per %v in %v (%v)", s.Name, s.Count, s.Calendar, s.TimeZone, s.Algorithm)
+	case l.holdsSlots():
+		return fmt.Sprintf("%s: %d at a time, renewed within %v (%v)", s.Name, s.Count, s.Period, s.Algorithm)
+	}
+	return fmt.Sprintf("%s: %d per %v (%v)", s.Name, s.Count, s.Period, s.Algorithm)
 }

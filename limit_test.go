@@ -16,7 +16,16 @@ func TestABadSpecNamesItsFieldAndBound(t *testing.T) {
 	type spec = ratelimit.Spec
 	for want, change := range map[string]func(*spec){
 		"Name: must not be empty":                    func(s *spec) { s.Name = "" },
-		"must be one of token_bucket, leaky_bucket":  func(s *spec) { s.Algorithm = 5 },
+		"must be one of token_bucket, leaky_bucket":  func(s *spec) { s.Algorithm = ratelimit.BanRecord },
+		"Count 100001: must be at most 100000":       func(s *spec) { s.Algorithm, s.Count = ratelimit.Concurrency, 1e5+1 },
+		"a period of a month needs a fixed_window":   func(s *spec) { s.Period, s.Calendar = 0, ratelimit.Month },
+		"Period 1s: must be left out":                func(s *spec) { s.Algorithm, s.Calendar = ratelimit.FixedWindow, ratelimit.Day },
+		"Calendar 9: must be Day":                    func(s *spec) { s.Calendar = 9 },
+		"TimeZone UTC: only a period of day":         func(s *spec) { s.TimeZone = time.UTC },
+		"Starts 1970-01-02: only a period of week":   func(s *spec) { s.Starts = time.Unix(86400, 0).UTC() },
+		"Ban -1s: must be from 0":                    func(s *spec) { s.Ban = -time.Second },
+		"MaxBan 1s: needs a ban":                     func(s *spec) { s.MaxBan = time.Second },
+		"MaxBan 1s: must be from the ban, 1m0s":      func(s *spec) { s.Ban, s.MaxBan = time.Minute, time.Second },
 		"Count -1: must be from 0 to 1000000000000":  func(s *spec) { s.Count = -1 },
 		"Count 1000000000001: must be from 0":        func(s *spec) { s.Count = 1e12 + 1 },
 		"Count 1000001: must be at most 1000000":     func(s *spec) { s.Algorithm, s.Count = ratelimit.SlidingLog, 1e6+1 },

@@ -12,6 +12,9 @@ import (
 // Reserve to do the waiting yourself. They are short forms of [Limiter.Admit], which
 // also has shadow limits, and returns a [Ticket] to cancel or to settle at the real cost.
 //
+// A [Concurrency] limit needs Admit: the slots that another verb takes are not renewed, and
+// are held until Refund or for one Period.
+//
 // Each verb takes 1 to 64 claims, and charges all of them or none. Claims on the
 // same state add up. A call whose context is already done does nothing and returns
 // the context's error, so settle up after a request with [context.WithoutCancel].
@@ -124,7 +127,7 @@ func (l *Limiter) Credit(ctx context.Context, claims ...Claim) error {
 	return l.Do(ctx, []Op{{Verb: VerbCredit, Claims: claims}})
 }
 
-// Reset forgets the usage of the claims' keys.
+// Reset forgets the usage of the claims' keys, and their bans.
 func (l *Limiter) Reset(ctx context.Context, claims ...Claim) error {
 	return l.Do(ctx, []Op{{Verb: VerbReset, Claims: claims}})
 }

@@ -27,10 +27,11 @@ type modelID struct {
 	algorithm ratelimit.Algorithm
 	period    time.Duration
 	slots     int
+	calendar  ratelimit.Calendar
 }
 
 func (c modelClaim) id() modelID {
-	return modelID{c.spec.Name, c.key, c.spec.Algorithm, c.spec.Period, c.spec.Slots}
+	return modelID{c.spec.Name, c.key, c.spec.Algorithm, c.spec.Period, c.spec.Slots, c.spec.Calendar}
 }
 
 func (c modelClaim) bucket() bool { return c.spec.Algorithm <= ratelimit.LeakyBucket }
@@ -58,6 +59,9 @@ func (c modelClaim) drain(elapsed, count int64) *big.Rat {
 // step numbers the window, microsecond or slot that holds t. A charge counts for life steps.
 func (c modelClaim) step(t int64) (step, life int64) {
 	period := c.spec.Period.Microseconds()
+	if c.spec.Calendar != 0 {
+		return c.calendarStep(t), 1
+	}
 	if c.spec.Algorithm == ratelimit.SlidingLog {
 		return t, period
 	}
@@ -159,8 +163,8 @@ func (s *modelState) remove(cost int64, match func(modelCharge) bool) {
 }
 
 type modelReceipt struct {
-	cost, at, rate int64
-	level          *big.Rat
+	cost, at, rate, holder int64
+	level                  *big.Rat
 }
 
 func (s *modelState) refund(c modelClaim, r modelReceipt, now int64, onlyLast bool) {
@@ -191,22 +195,43 @@ func soonest(holds func(wait int64) bool) time.Duration {
 	return time.Duration(low) * time.Microsecond
 }
 
-type model map[modelID]modelState
+type model struct {
+	states map[modelID]modelState
+	slots  map[modelID]modelSlots
+	bans   map[modelID]modelBan
+}
+
+func newModel() model {
+	return model{map[modelID]modelState{}, map[modelID]modelSlots{}, map[modelID]modelBan{}}
+}
 
 // do runs a verb on claims that name distinct states.
 func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelReceipt, maxDelay, now int64) (decisions []ratelimit.Decision, receipts []modelReceipt) {
 	if verb != ratelimit.VerbAllow || len(claims) > 1 {
 		maxDelay = 0
 	}
+	if earlier == nil {
+		earlier = make([]modelReceipt, len(claims))
+	}
 	states, restamped, admitted := make([]modelState, len(claims)), make([]bool, len(claims)), true
 	for i, c := range claims {
+		admitted = admitted && m.banLeft(c, now) == 0
+		if c.isForSlots() {
+			admitted = admitted && m.slotsFit(c, now)
+			continue
+		}
 		if c.spec.Count > 0 {
-			states[i] = m[c.id()]
+			states[i] = m.states[c.id()]
 		}
 		states[i], restamped[i] = states[i].at(c, now)
 		admitted = admitted && states[i].fits(c, now, maxDelay)
 	}
 	for i, c := range claims {
+		if c.isForSlots() {
+			d, receipt := m.doSlots(verb, c, earlier[i], admitted, now)
+			decisions, receipts = append(decisions, m.withBan(verb, c, d, now)), append(receipts, receipt)
+			continue
+		}
 		s, write := states[i], true
 		d := ratelimit.Decision{Allowed: !verb.Decides() || s.fits(c, now, maxDelay)}
 		receipt := modelReceipt{at: now, rate: c.spec.Count, level: rat(0)}
@@ -248,7 +273,7 @@ func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelRecei
 			write = restamped[i]
 		}
 		if write {
-			m[c.id()] = s
+			m.states[c.id()] = s
 		}
 		d.Used = -floor(new(big.Rat).Neg(s.usage(c, now)))
 		d.Remaining = floor(less(rat(c.capacity()), s.usage(c, now)))
@@ -260,7 +285,7 @@ func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelRecei
 		if d.Never = !d.Allowed && (c.spec.Count == 0 || c.cost > c.capacity()); !d.Allowed && !d.Never {
 			d.RetryAfter = soonest(func(wait int64) bool { return s.fits(c, now+wait, maxDelay) })
 		}
-		decisions, receipts = append(decisions, d), append(receipts, receipt)
+		decisions, receipts = append(decisions, m.withBan(verb, c, d, now)), append(receipts, receipt)
 	}
 	return decisions, receipts
 }

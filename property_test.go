@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+	_ "time/tzdata"
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/stretchr/testify/require"
@@ -43,7 +44,7 @@ func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ra
 	now := func() time.Time { return time.UnixMicro(clock.Load()) }
 	store := newStore(now)
 	defer store.Close()
-	inMemory, other, reference := ratelimit.New(local.New(&local.Options{Now: now})), ratelimit.New(store), model{}
+	inMemory, other, reference := ratelimit.New(local.New(&local.Options{Now: now})), ratelimit.New(store), newModel()
 	for i := range 1 + g.IntN(3) {
 		g.specs = append(g.specs, g.spec(fmt.Sprint(i)))
 	}
@@ -54,6 +55,9 @@ func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ra
 		var ops, twins []ratelimit.Op
 		for _, call := range calls {
 			ops, twins = append(ops, split.Copy(&call.op)), append(twins, split.Copy(&call.op))
+			for j, holder := range call.twinHolders {
+				twins[len(twins)-1].Decisions[j].Receipt.Holder = holder
+			}
 		}
 		for i := range ops {
 			var err error
@@ -70,13 +74,16 @@ func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ra
 			where := fmt.Sprintf("seed %d, round %d, verb %v on %+v", seed, round, call.op.Verb, call.claims)
 			want, receipts := reference.do(call.op.Verb, call.claims, call.earlier, min(call.op.MaxDelay.Microseconds(), century), clock.Load())
 			for j, got := range ops[i].Decisions {
-				got.Trace, twins[i].Decisions[j].Trace = 0, 0 // only differences of it mean anything
+				twin := &twins[i].Decisions[j]
+				twinHolder := twin.Receipt.Holder
+				twin.Receipt.Holder = got.Receipt.Holder // each is random
+				got.Trace, twin.Trace = 0, 0             // only differences of it mean anything
 				want[j].Limit, want[j].Receipt = call.op.Claims[j].Limit(), got.Receipt
 				require.Equal(t, want[j], got, "local differs from the model: %s", where)
 				require.Equal(t, receipts[j].cost, got.Receipt.Cost, where)
-				require.Equal(t, got, twins[i].Decisions[j], "Lua differs from local: %s", where)
+				require.Equal(t, got, *twin, "Lua differs from local: %s", where)
 				if got.Receipt.Cost > 0 && call.op.Verb.Decides() {
-					g.charges = append(g.charges, pastCharge{call.claims[j], receipts[j], got})
+					g.charges = append(g.charges, pastCharge{call.claims[j], receipts[j], got, twinHolder})
 				}
 			}
 		}
@@ -84,15 +91,17 @@ func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ra
 }
 
 type modelCall struct {
-	op      ratelimit.Op
-	claims  []modelClaim
-	earlier []modelReceipt
+	op          ratelimit.Op
+	claims      []modelClaim
+	earlier     []modelReceipt
+	twinHolders []int64
 }
 
 type pastCharge struct {
-	claim    modelClaim
-	receipt  modelReceipt
-	decision ratelimit.Decision
+	claim      modelClaim
+	receipt    modelReceipt
+	decision   ratelimit.Decision
+	twinHolder int64
 }
 
 type generator struct {
@@ -113,17 +122,35 @@ func (g *generator) upTo(most int64) int64 {
 }
 
 func (g *generator) spec(name string) ratelimit.Spec {
-	s := ratelimit.Spec{Name: name, Algorithm: ratelimit.Algorithm(g.IntN(5))}
+	s := ratelimit.Spec{Name: name, Algorithm: ratelimit.Algorithm(g.IntN(7))}
 	s.Period = time.Duration(999+g.upTo(366*86400e6-999)) * time.Microsecond
+	if g.IntN(4) == 0 {
+		s.MaxBan = time.Duration(g.upTo(min(4*periodOf(s)/1000, 366*86400e3))) * time.Millisecond
+		s.Ban = time.Duration(g.upTo(s.MaxBan.Milliseconds())) * time.Millisecond
+	}
+	if s.Algorithm > ratelimit.Concurrency {
+		s.Algorithm, s.Period, s.Calendar = ratelimit.FixedWindow, 0, ratelimit.Calendar(1+g.IntN(4))
+		s.TimeZone, _ = ratelimit.LoadZone([]string{"UTC", "Europe/Berlin", "America/Havana", "America/Santiago", "Australia/Lord_Howe", "Asia/Kathmandu"}[g.IntN(6)])
+		if s.Calendar != ratelimit.Day && g.IntN(3) > 0 {
+			s.Starts = time.Date(2024, time.Month(1+g.IntN(12)), []int{0, -1, -2, 15}[g.IntN(4)], 0, 0, 0, 0, time.UTC)
+		}
+	}
 	if s.Algorithm == ratelimit.SlidingWindow {
 		s.Slots = 1 + int(g.upTo(99))
 	}
 	return g.replan(s)
 }
 
+// periodOf returns the microseconds in a period, or in a usual one of a calendar.
+func periodOf(s ratelimit.Spec) int64 {
+	return s.Period.Microseconds() + []int64{0, 1, 7, 30, 365}[s.Calendar]*86400e6
+}
+
 func (g *generator) replan(s ratelimit.Spec) ratelimit.Spec {
 	if s.Count = g.upTo(1e12); s.Algorithm == ratelimit.SlidingLog {
 		s.Count = g.upTo(1e6)
+	} else if s.Algorithm == ratelimit.Concurrency {
+		s.Count = g.upTo(1e5)
 	}
 	if s.Algorithm.IsBucket() {
 		s.Burst = []int64{s.Count, g.upTo(1e12)}[g.IntN(2)]
@@ -133,7 +160,7 @@ func (g *generator) replan(s ratelimit.Spec) ratelimit.Spec {
 
 func (g *generator) clockStep() int64 {
 	s := g.specs[g.IntN(len(g.specs))]
-	period := s.Period.Microseconds()
+	period := periodOf(s)
 	steps := []int64{0, 1, period, period / s.Count, g.upTo(period), g.upTo(period), g.Int64N(period / 3), g.Int64N(period / 20), -g.upTo(period)}
 	if g.IntN(60) == 0 {
 		return g.upTo(century / 10)
@@ -185,13 +212,17 @@ func (g *generator) call(now int64) (call modelCall) {
 	}
 	for range []int{1, 1, 2, 4}[g.IntN(4)] {
 		c := g.claim()
-		period := c.spec.Period.Microseconds()
+		period := periodOf(c.spec)
 		past := pastCharge{receipt: modelReceipt{at: now + 1 - g.upTo(period+period/8), level: rat(0)}}
 		past.decision.Receipt.At = past.receipt.at
-		if n := len(g.charges); n > 0 && (call.op.Verb == ratelimit.VerbRefund || call.op.Verb == ratelimit.VerbCancel) {
+		forSlots := c.spec.Algorithm == ratelimit.Concurrency
+		if n := len(g.charges); n > 0 && (call.op.Verb.TakesBack() || forSlots && !call.op.Verb.Decides()) {
 			past = g.charges[n-int(g.upTo(int64(min(n, 12))))]
 			c = past.claim
 			c.cost = g.upTo(min(c.cost+1, maxUsage))
+		}
+		if c.spec.Algorithm == ratelimit.Concurrency && call.op.Verb == ratelimit.VerbCredit { // which slots do not have
+			call = modelCall{op: ratelimit.Op{Verb: ratelimit.VerbRenew}}
 		}
 		if slices.ContainsFunc(call.claims, func(other modelClaim) bool { return other.id() == c.id() }) {
 			continue
@@ -199,7 +230,11 @@ func (g *generator) call(now int64) (call modelCall) {
 		call.claims, call.earlier = append(call.claims, c), append(call.earlier, past.receipt)
 		call.op.Claims = append(call.op.Claims, ratelimit.MustLimit(c.spec).For(c.key).N(c.cost))
 		call.op.Decisions = append(call.op.Decisions, past.decision)
-		call.op.MaxDelay = []time.Duration{0, 0, time.Duration(g.upTo(int64(3 * c.spec.Period))), math.MaxInt64}[g.IntN(4)]
+		call.twinHolders = append(call.twinHolders, past.twinHolder)
+		call.op.MaxDelay = []time.Duration{0, 0, time.Duration(g.upTo(3000 * period)), math.MaxInt64}[g.IntN(4)]
+		if call.op.Verb == ratelimit.VerbRenew {
+			break
+		}
 	}
 	return call
 }

@@ -42,6 +42,7 @@ func (l *Limiter) joinQueue(ctx context.Context, t *Ticket, lead int, maxDelay t
 	r := newRound(l)
 	defer r.release()
 	r.open(t, VerbAllow, maxDelay)
+	r.ops[0].mayRetry = true
 	for i, c := range t.Request.Claims {
 		if t.leads(lead, c) {
 			r.add(t, i, c)
@@ -106,6 +107,7 @@ func (l *Limiter) waitAtGate(ctx context.Context, t *Ticket, gate Claim, maxDela
 	if t.atGate { // it has had its turn, and lost it to others
 		return 0, float64(t.Held.Microseconds()) < 2*float64(spec.Burst)*gate.limit.unitTime()
 	}
+	spec.Ban, spec.MaxBan = 0, 0
 	if spec.Name, spec.Burst = "ratelimit.gate."+spec.Name, spec.Burst-gate.cost; spec.Burst < max(gate.cost, 1) {
 		return 0, false
 	}

@@ -47,4 +47,6 @@ func (l *Limiter) quickAllow(ctx context.Context, claims []Claim, d *Decision) (
 	return true
 }
 
-func (c *Claim) couldFit() bool { return c.limit != nil && c.cost > 0 && c.cost <= c.limit.capacity }
+func (c *Claim) couldFit() bool {
+	return c.limit != nil && c.limit.plain && c.cost > 0 && c.cost <= c.limit.capacity
+}

@@ -43,6 +43,10 @@ func (op *Op) prepare() error {
 		return invalid("Verb %d", op.Verb)
 	case op.Once && (op.Verb.Decides() || n != 2 || op.Claims[0].key != op.Claims[1].key || op.Claims[1].limit.Count() == 0):
 		return invalid("Once: needs a verb that adjusts, and two claims on one key")
+	case op.Verb == VerbCredit && slices.ContainsFunc(op.Claims, Claim.isForSlots):
+		return invalid("Credit: slots are freed only by their holders, or by Reset")
+	case op.Verb == VerbRenew && (n > 1 || !op.Claims[0].isForSlots()):
+		return invalid("VerbRenew: needs one claim, on a concurrency limit")
 	case !op.Verb.Revisits():
 		op.Decisions = slices.Grow(op.Decisions[:0], n)[:n]
 	case len(op.Decisions) != n:
@@ -60,33 +64,6 @@ func callersError(ctx context.Context, err error) error {
 	return err
 }
 
-// do puts valid operations to the store. It adds up claims on the same state, and gives each the decision for the sum.
-func (l *Limiter) do(ctx context.Context, ops []Op) {
-	repeats := false
-	for i := range ops {
-		repeats = repeats || hasRepeats(ops[i].Claims)
-	}
-	if !repeats {
-		l.store.Do(ctx, ops)
-		return
-	}
-	merged := slices.Clone(ops)
-	for i, op := range ops {
-		m := &merged[i]
-		m.Claims, m.Decisions = merge(op.Claims), nil
-		for _, c := range m.Claims {
-			m.Decisions = append(m.Decisions, op.Decisions[indexOfState(op.Claims, c)])
-		}
-	}
-	l.store.Do(ctx, merged)
-	for i, m := range merged {
-		ops[i].Err = m.Err
-		for j, c := range ops[i].Claims {
-			ops[i].Decisions[j] = m.Decisions[indexOfState(m.Claims, c)]
-		}
-	}
-}
-
 // startTimer reads the clock only if somebody is watching.
 func (l *Limiter) startTimer() time.Duration {
 	if l.observers == nil {
@@ -102,14 +79,16 @@ var processStart = time.Now()
 var spareOps = sync.Pool{New: func() any { return new([1]Op) }}
 
 // runAlone is a round for a ticket that needs only one operation, which can then work on the ticket's own memory.
-func (l *Limiter) runAlone(ctx context.Context, t *Ticket, left patience) {
+func (l *Limiter) runAlone(ctx context.Context, t *Ticket, left patience, mayRetry bool) {
 	ops := spareOps.Get().(*[1]Op)
 	op, claims := &ops[0], t.Request.Claims
 	op.Verb, op.Claims, op.Decisions, op.MaxDelay, op.Err = t.Request.Verb, claims, t.Decisions, max(left.with(claims[0]), 0), nil
+	op.mayRetry = mayRetry
 	started := l.startTimer()
 	l.do(ctx, ops[:])
 	t.StoreTime += l.stopTimer(started)
 	t.err = callersError(ctx, op.Err)
+	op.Claims, op.Decisions = nil, nil
 	spareOps.Put(ops)
 }
 
@@ -154,6 +133,7 @@ func (r *round) addRequest(t *Ticket, left patience, lead int) {
 	claims, verb := t.Request.Claims, t.Request.Verb
 	if len(claims) > 0 {
 		r.open(t, verb, left.with(claims[0])) // the store books ahead only for one state
+		r.ops[len(r.ops)-1].mayRetry = left.inQueues > 0
 	}
 	if lead != noLead {
 		r.ops[len(r.ops)-1].MaxDelay = 0 // a loan would move the request off its place in the queue
@@ -169,10 +149,14 @@ func (r *round) addRequest(t *Ticket, left patience, lead int) {
 			r.add(t, i, c.N(0))
 		}
 	}
+	r.addShadows(t, left)
+}
+
+func (r *round) addShadows(t *Ticket, left patience) {
 	for i, c := range t.Request.Shadow {
 		if t.Shadow[i].Limit == nil {
-			r.open(t, verb, left.with(c))
-			r.add(t, len(claims)+i, c)
+			r.open(t, t.Request.Verb, left.with(c))
+			r.add(t, len(t.Decisions)+i, c)
 		}
 	}
 }

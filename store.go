@@ -15,7 +15,8 @@ import (
 type Store interface {
 	// Do runs independent operations, in one round trip where it can, and fills in
 	// the Decisions or the Err of each. The Limiter has checked them: every claim is
-	// valid, no two in an Op name the same state, and Decisions is as long as Claims.
+	// valid, no two in an Op name the same state, and Decisions is as long as Claims. It has
+	// put a [BanRecord]'s claim after each that has bans, and a Receipt.Holder in the decision of each for slots.
 	// Do is called concurrently, and must not keep ops or their slices.
 	Do(ctx context.Context, ops []Op)
 
@@ -50,10 +51,10 @@ func As[T any](store Store) (found T, ok bool) {
 type Op struct {
 	Verb   Verb
 	Claims []Claim
-	// MaxDelay lets VerbAllow book a place this far ahead, if it names one bucket and nothing else.
+	// MaxDelay lets VerbAllow book a place this far ahead, if it names one bucket and nothing else but its ban record.
 	MaxDelay time.Duration
 	// Once makes a verb that adjusts safe to repeat. Of two claims on one key, the first is a mark: it is
-	// decided as by VerbAllow, and in the same step the verb applies to the second only if it fit.
+	// decided as by VerbAllow, and in the same step the verb applies to the second, and its ban record, only if it fit.
 	Once bool
 
 	// Decisions receives one decision for each claim. Allowed says whether that claim
@@ -64,6 +65,8 @@ type Op struct {
 	// operation may still have run, unless Err wraps [ErrNotRun]. If it wraps a [Pending],
 	// the answer is on its way.
 	Err error
+
+	mayRetry bool // a denial may not be the request's answer, so it bans nobody
 }
 
 // Pending is the error of an operation whose caller was released while it was under way.

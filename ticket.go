@@ -9,7 +9,7 @@ import (
 
 // Ticket is the answer to a [Request]. Its Decision is the outcome: that of the strictest enforced claim.
 //
-// A ticket whose costs were right needs nothing more. Otherwise end it, with Settle or Cancel.
+// End it, with Settle or Cancel, if it holds slots or its costs turn out wrong.
 // To end it in another process, send it there with MarshalText and [Limiter.Resume].
 type Ticket struct {
 	Decision
@@ -19,6 +19,8 @@ type Ticket struct {
 	// claim. That has no Limit if the store failed it. Ending the ticket brings their figures up to date.
 	Decisions, Shadow []Decision
 
+	// Granted is how much a request with UpTo was given. Its claims have the costs that were charged.
+	Granted int64
 	// Held is how long Admit slept, and StoreTime how long it waited for the store. The
 	// latter is measured only if the Limiter has an [Observer].
 	Held, StoreTime time.Duration
@@ -33,9 +35,12 @@ type Ticket struct {
 	atGate    bool
 	shutFor   map[Claim]int64 // the units with which each gate was kept shut
 
+	keeper *keeper // of its slots
+
 	mu      sync.Mutex // for ending it
 	endings []ending
 	id      int64 // 0 until it travels
+	issued  int64 // when it first did, in seconds since the Unix epoch
 	oldMark Claim // if the first release issued it
 
 	oneClaim    [1]Claim // most requests have one, which then needs no more memory
@@ -54,12 +59,16 @@ func (t *Ticket) start(l *Limiter, r *Request) {
 	clear(t.decisions)
 	t.Request = Request{
 		Claims: t.claims[:enforced:enforced], Shadow: t.claims[enforced:],
-		MaxWait: r.MaxWait, MaxQueue: r.MaxQueue, WaitForRoom: r.WaitForRoom, Verb: r.Verb, neverHold: r.neverHold,
+		MaxWait: r.MaxWait, MaxQueue: r.MaxQueue, WaitForRoom: r.WaitForRoom, Verb: r.Verb, UpTo: r.UpTo, neverHold: r.neverHold,
 	}
 	t.Decisions, t.Shadow = t.decisions[:enforced:enforced], t.decisions[enforced:]
 	t.limiter, t.Held, t.StoreTime, t.err = l, 0, 0, nil
 	t.turn, t.atGate, t.shutFor = time.Time{}, false, nil
-	t.Repeat, t.endings, t.id, t.oldMark = false, nil, 0, Claim{}
+	t.Repeat, t.Granted, t.endings, t.id, t.oldMark = false, 0, nil, 0, Claim{}
+	if t.keeper != nil {
+		t.keeper.stop()
+		t.keeper = nil
+	}
 }
 
 func (t *Ticket) outcome() Decision {
@@ -76,7 +85,7 @@ func (t *Ticket) outcome() Decision {
 func (t *Ticket) decision() Decision {
 	d := t.Decision
 	for i := 0; i < len(t.Decisions) && len(t.Decisions) > 1; i++ {
-		if each := &t.Decisions[i]; each.Receipt.Cost > 0 {
+		if each := &t.Decisions[i]; each.Receipt.Cost > 0 && !d.holdsChargeOf(each) {
 			if len(t.spare) == 0 {
 				t.spare = make([]claimDecision, MaxClaims)
 			}

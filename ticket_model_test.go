@@ -52,9 +52,11 @@ func checkTickets(t *testing.T, seed int, newStore func(now func() time.Time) ra
 	clock.Store(1e15 + g.Int64N(1e15))
 	store := newStore(func() time.Time { return time.UnixMicro(clock.Load()) })
 	defer store.Close()
-	w, reference := waiter{Limiter: ratelimit.New(store), t: t}, model{}
+	w, reference := waiter{Limiter: ratelimit.New(store), t: t}, newModel()
 	for i := range 3 {
-		g.specs = append(g.specs, g.spec(fmt.Sprint(i)))
+		if g.specs = append(g.specs, g.spec(fmt.Sprint(i))); g.specs[i].Algorithm == ratelimit.Concurrency {
+			g.specs[i].Period = max(g.specs[i].Period, time.Hour) // so that no ticket renews itself during the test
+		}
 	}
 
 	var open []*modelTicket
@@ -100,6 +102,11 @@ func (g *generator) admit(w waiter, reference model, now int64) *modelTicket {
 		m.charged = append(m.charged, got.Allowed)
 	}
 	if !ticket.Allowed {
+		for i := enforced; i < len(m.claims); i++ {
+			if m.claims[i].isForSlots() {
+				reference.do(ratelimit.VerbRefund, m.claims[i:i+1], receipts[i:i+1], 0, now)
+			}
+		}
 		return nil
 	}
 	m.copies, m.receipts = []*ratelimit.Ticket{ticket}, receipts
@@ -112,6 +119,7 @@ func (g *generator) admit(w waiter, reference model, now int64) *modelTicket {
 func (g *generator) end(w waiter, reference model, m *modelTicket, now int64) {
 	cancels := g.IntN(3) == 0
 	var actual []ratelimit.Claim
+	marked := false // or else only slots tell a repeat, and they may have lapsed
 	for i, c := range m.claims {
 		cost, verb := g.Int64N(min(2*c.cost+2, maxUsage)), ratelimit.VerbRefund
 		if cancels {
@@ -119,6 +127,10 @@ func (g *generator) end(w waiter, reference model, m *modelTicket, now int64) {
 		}
 		actual = append(actual, c.claim().N(cost))
 		earlier := m.receipts[i]
+		if marked = marked || !c.isForSlots() && m.charged[i]; c.isForSlots() {
+			reference.do(verb, []modelClaim{c}, []modelReceipt{earlier}, 0, now)
+			continue
+		}
 		if cost > c.cost {
 			verb, earlier.at = ratelimit.VerbBackfill, now
 		} else if cancels && c.spec.Algorithm == ratelimit.LeakyBucket {
@@ -135,7 +147,9 @@ func (g *generator) end(w waiter, reference model, m *modelTicket, now int64) {
 		} else {
 			require.NoError(w.t, ticket.Settle(w.t.Context(), actual...))
 		}
-		require.Equal(w.t, attempt > 0, ticket.Repeat)
+		if marked {
+			require.Equal(w.t, attempt > 0, ticket.Repeat)
+		}
 	}
 }
 

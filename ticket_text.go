@@ -20,14 +20,20 @@ const (
 	flagDegraded = 1 << iota
 	flagBooked
 	flagShadow
-	allFlags = flagDegraded | flagBooked | flagShadow
+	flagCalendar
+	flagBan
+	allFlags = 1<<iota - 1
 )
+
+// maxOffset is more seconds than any zone is from UTC.
+const maxOffset = 24 * 60 * 60
 
 var errBadText = invalid("ticket: the text is not one that MarshalText returned")
 
 // MarshalText returns all that another process needs to end the ticket. From then on the store
 // keeps a mark of its ending, so that it is ended once, wherever that is tried. The text
-// holds the claims' keys and is not signed, so give it only to those you trust.
+// holds the claims' keys and is not signed, so give it only to those you trust. The ticket stops renewing
+// its slots: that is now for whoever has the text, with [Ticket.Renew].
 func (t *Ticket) MarshalText() ([]byte, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -37,28 +43,42 @@ func (t *Ticket) MarshalText() ([]byte, error) {
 	case t.oldMark.limit != nil:
 		return nil, invalid("MarshalText: pass on the text that this ticket came from")
 	case t.id == 0:
-		t.id = 1 + rand.Int64N(math.MaxInt64)
+		t.id, t.issued = 1+rand.Int64N(math.MaxInt64), time.Now().Unix()
 	}
+	t.keeper.stop()
 	b := appendInts(make([]byte, 0, 256), textVersion, t.id)
 	for i, c := range t.claims {
 		d, spec, cost, flags := &t.decisions[i], c.limit.spec, c.cost, int64(0)
 		if !t.holds(i) { // it keeps its place, by which its mark is named
 			spec.Count, spec.Burst, cost = 0, 0, 0
 		}
-		for flag, isSet := range [...]bool{d.Degraded, d.Delay > 0, i >= len(t.Decisions)} {
+		for flag, isSet := range [...]bool{d.Degraded, d.Delay > 0, i >= len(t.Decisions), spec.Calendar != 0, spec.Ban > 0} {
 			if isSet {
 				flags |= 1 << flag
 			}
 		}
-		b = append(appendInts(b, int64(len(spec.Name))), spec.Name...)
-		b = append(appendInts(b, int64(len(c.key))), c.key...)
+		b = appendText(appendText(b, spec.Name), c.key)
 		b = appendInts(b, int64(spec.Algorithm), spec.Count, int64(spec.Period), spec.Burst, int64(spec.Slots))
 		b = appendInts(b, cost, d.Receipt.At, d.Receipt.Level, d.Receipt.Part, flags, int64(d.ResetAfter))
 		if d.Degraded {
 			b = appendInts(b, d.Trace)
 		}
+		if spec.Calendar != 0 {
+			_, offset := time.UnixMicro(d.Receipt.At).In(spec.TimeZone).Zone()
+			b = appendInts(appendText(b, spec.TimeZone.String()), int64(offset)+maxOffset, int64(spec.Calendar), spec.Starts.Unix()-time.Time{}.Unix(), t.issued)
+		}
+		if spec.Ban > 0 {
+			b = appendInts(b, int64(spec.Ban), int64(spec.MaxBan))
+		}
+		if c.isForSlots() {
+			b = appendInts(b, d.Receipt.Holder, d.Receipt.Cost)
+		}
 	}
 	return base64.RawURLEncoding.AppendEncode(nil, binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b))), nil
+}
+
+func appendText(b []byte, text string) []byte {
+	return append(appendInts(b, int64(len(text))), text...)
 }
 
 func appendInts(b []byte, values ...int64) []byte {
@@ -96,7 +116,7 @@ func (l *Limiter) Resume(text []byte) (*Ticket, error) {
 	}
 	t := new(Ticket)
 	t.start(l, &request)
-	t.id = id
+	t.id, t.issued = id, r.issued
 	copy(t.decisions, decisions)
 	if t.Decision = t.outcome(); version == 1 {
 		t.oldMark = t.firstReleaseMark()
@@ -105,8 +125,9 @@ func (l *Limiter) Resume(text []byte) (*Ticket, error) {
 }
 
 type textReader struct {
-	rest []byte
-	bad  bool
+	rest   []byte
+	bad    bool
+	issued int64
 }
 
 func (r *textReader) fail() { r.rest, r.bad = nil, true }
@@ -133,17 +154,14 @@ func (r *textReader) text(longest int) (text string) {
 
 func (r *textReader) charge(version int64) (c Claim, d Decision, shadow bool) {
 	name, key := r.text(len(r.rest)), r.text(maxKeyLen+1)
-	limit, err := NewLimit(Spec{
+	spec := Spec{
 		Name: name, Algorithm: Algorithm(r.int(math.MaxUint8)), Count: r.int(maxCount),
 		Period: time.Duration(r.int(int64(maxPeriod))), Burst: r.int(maxCount), Slots: int(r.int(maxSlots)),
-	})
-	if err != nil {
-		r.fail()
-		return c, d, false
 	}
 	const latest = 1 << 52 // in microseconds, Lua's exact range
-	d = Decision{Allowed: true, Limit: limit, Receipt: Receipt{
-		Key: key, Cost: r.int(MaxUsage), At: r.int(latest), Level: r.int(MaxUsage), Part: r.int(limit.Period().Microseconds() - 1),
+	cost := r.int(MaxUsage)
+	d = Decision{Allowed: true, Receipt: Receipt{
+		Key: key, Cost: cost, At: r.int(latest), Level: r.int(MaxUsage), Part: r.int(max(spec.Period.Microseconds()-1, 0)),
 	}}
 	flags := r.int(allFlags)
 	if d.Degraded, d.ResetAfter = flags&flagDegraded != 0, time.Duration(r.int(math.MaxInt64)); flags&flagBooked != 0 {
@@ -152,7 +170,31 @@ func (r *textReader) charge(version int64) (c Claim, d Decision, shadow bool) {
 	if d.Degraded && version > 1 {
 		d.Trace = r.int(math.MaxInt64)
 	}
-	return Claim{limit: limit, key: key, cost: d.Receipt.Cost}, d, flags&flagShadow != 0
+	if flags&flagCalendar != 0 {
+		spec.TimeZone = zoneNamed(r.text(maxKeyLen), int(r.int(2*maxOffset)-maxOffset))
+		spec.Calendar, spec.Starts = Calendar(r.int(int64(Year))), time.Unix(time.Time{}.Unix()+r.int(latest), 0).UTC()
+		r.issued = r.int(latest)
+	}
+	if flags&flagBan != 0 {
+		spec.Ban, spec.MaxBan = time.Duration(r.int(int64(maxPeriod))), time.Duration(r.int(int64(maxPeriod)))
+	}
+	if spec.Algorithm == Concurrency {
+		d.Receipt.Holder, d.Receipt.Cost = r.int(math.MaxInt64), r.int(MaxUsage)
+	}
+	var err error
+	if d.Limit, err = NewLimit(spec); err != nil {
+		r.fail()
+		return c, d, false
+	}
+	return Claim{limit: d.Limit, key: key, cost: cost}, d, flags&flagShadow != 0
+}
+
+// zoneNamed returns a zone from the database or, for one that is not in it, the offset that it had.
+func zoneNamed(name string, offset int) *time.Location {
+	if zone, err := LoadZone(name); err == nil {
+		return zone
+	}
+	return time.FixedZone(name, offset)
 }
 
 // firstReleaseMark returns the one mark that the first release kept for a whole ticket.

@@ -27,6 +27,8 @@ const (
 	VerbCredit
 	// VerbReset forgets usage.
 	VerbReset
+	// VerbRenew keeps the earlier decisions' slots for another Period, if they are still held.
+	VerbRenew
 )
 
 var verbs = [...]struct {
@@ -43,6 +45,7 @@ var verbs = [...]struct {
 	VerbCancel:   {name: "cancel", revisits: true, takesBack: true},
 	VerbCredit:   {name: "credit"},
 	VerbReset:    {name: "reset"},
+	VerbRenew:    {name: "renew", revisits: true},
 }
 
 func (v Verb) known() bool { return int(v) < len(verbs) }

@@ -2,7 +2,7 @@ package ratelimit
 
 import "context"
 
-// Wrap returns f behind a limit. Each call first puts claims(in) to lim with Allow. If
+// Wrap returns f behind a limit. Each call first puts claims(in) to lim, and holds any slots while f runs. If
 // they are denied, f does not run: denied answers in its place or, if denied is nil,
 // the call fails with [Decision.Err]. An input with no claims is exempt.
 func Wrap[In, Out any](
@@ -16,15 +16,18 @@ func Wrap[In, Out any](
 		if len(cs) == 0 {
 			return f(ctx, in)
 		}
-		switch d, err := lim.Allow(ctx, cs...); {
+		t := spareTickets.Get().(*Ticket)
+		defer spareTickets.Put(t)
+		switch err := lim.AdmitInto(ctx, t, Request{Claims: cs}); {
 		case err != nil:
 			return none, err
-		case d.Allowed:
-			return f(ctx, in)
+		case t.Allowed:
+			defer t.Release()
+			return f(t.Context(ctx), in)
 		case denied != nil:
-			return denied(ctx, in, d)
+			return denied(ctx, in, t.decision())
 		default:
-			return none, d.Err()
+			return none, t.Err()
 		}
 	}
 }

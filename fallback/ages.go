@@ -9,7 +9,7 @@ import (
 
 const eighths = 8
 
-// ages says how old a window's usage is, which one reading does not. It holds the most that was
+// ages says how old a sliding window's usage is, which one reading does not. It holds the most that was
 // charged in the eighth of a Period of the latest reading, and in each eighth before that.
 type ages [eighths]float32
 
@@ -17,7 +17,7 @@ func eighthOf(l *ratelimit.Limit, t int64) int64 { return t / (l.Period().Micros
 
 // add notes units that were charged between two readings. They are dated by the later, which is the safe side.
 func (a *ages) add(l *ratelimit.Limit, last, next algo.Reading, units float64) {
-	if l.Algorithm().IsBucket() {
+	if !algo.Of(l).Slides {
 		return
 	}
 	if passed := min(eighthOf(l, next.At)-eighthOf(l, last.At), eighths); passed > 0 {
@@ -32,7 +32,7 @@ func (r *record) knownUsage(now int64) iter.Seq2[float64, int64] {
 	return func(yield func(units float64, until int64) bool) {
 		l, kind := r.limit, algo.Of(r.limit)
 		left := kind.Left(l, r.known, now)
-		if l.Algorithm().IsBucket() {
+		if !kind.Slides {
 			yield(left, r.known.Until)
 			return
 		}

@@ -77,7 +77,7 @@ func (h *history) check(t *testing.T) {
 	admitted, ideal := h.count(func(c *call) bool { return c.allowed }), h.count(func(c *call) bool { return c.ideal })
 	assert.LessOrEqual(t, admitted, ideal+h.tooMany(), "too many; ideally %v", ideal)
 	assert.GreaterOrEqual(t, admitted, ideal-h.tooFew(), "too few; ideally %v", ideal)
-	if h.limit.Period() == forever {
+	if h.limit.Period() >= forever {
 		h.checkLedger(t, admitted)
 	}
 	patience := redistest.LinkTimeout
@@ -93,7 +93,7 @@ func (h *history) check(t *testing.T) {
 
 // reordering is what a different order of the same calls can change, with no trouble at all.
 func (h *history) reordering() float64 {
-	if h.limit.Period() == forever {
+	if h.limit.Period() >= forever {
 		return 0
 	}
 	return 2 + 0.03*h.count(func(c *call) bool { return c.ideal })
@@ -136,7 +136,7 @@ func (h *history) tooFew() float64 {
 	default:
 		shortfall += 0.1*quota + h.fleet()*h.periods() + 2*math.Sqrt(quota*h.fleet())
 	}
-	if a := h.limit.Algorithm(); h.load > 1 && h.limit.Period() != forever && (a == ratelimit.SlidingLog || a == ratelimit.SlidingWindow) {
+	if a := h.limit.Algorithm(); h.load > 1 && h.limit.Period() < forever && (a == ratelimit.SlidingLog || a == ratelimit.SlidingWindow) {
 		shortfall += h.capacity()/4 + 2 // the age of usage that was known is rounded down
 	}
 	if h.is(lateReplies, deadlines) && h.load > 1 {

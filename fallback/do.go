@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/split"
 )
 
@@ -76,6 +77,9 @@ func (s *Store) answerHere(ctx context.Context, op *ratelimit.Op) (answered bool
 	}
 	state := s.shards.stateOf(op.Claims[0])
 	switch {
+	case algo.IsForSlots(op.Claims[0]) && (op.Verb.TakesBack() || op.Verb == ratelimit.VerbRenew):
+		s.revisitSlots(ctx, op)
+		return true
 	case op.Verb.TakesBack():
 		return s.takeBack(op, state)
 	case state == down:
@@ -85,6 +89,7 @@ func (s *Store) answerHere(ctx context.Context, op *ratelimit.Op) (answered bool
 		return false
 	}
 
+	s.withholdBans(op)
 	ahead := s.addFlight(op, 1)
 	withinShare := state == recovering && s.mode == LocalShare
 	if op.Verb == ratelimit.VerbCharge || !ahead && !withinShare {
@@ -117,7 +122,7 @@ func (s *Store) addFlight(op *ratelimit.Op, sign int64) (ahead bool) {
 		if !isBlock(c) {
 			h := s.lock(c)
 			h.flight = max(h.flight+sign*flightOf(op.Verb, c), 0)
-			ahead = ahead || h.ledger.isAhead()
+			ahead = ahead || h.ledger.isAhead() || h.slots.isAhead()
 			h.unlock()
 		}
 	}
@@ -162,7 +167,7 @@ func (s *Store) standIn(op *ratelimit.Op, mayHaveRun bool) {
 	case op.Verb == ratelimit.VerbRaise && len(op.Claims) == 1 && op.Claims[0].Limit().Algorithm().IsQueue() && !isBlock(op.Claims[0]):
 		s.raiseQueue(op)
 		return
-	case op.Verb == ratelimit.VerbReset || op.Verb == ratelimit.VerbRaise:
+	case op.Verb == ratelimit.VerbReset || op.Verb == ratelimit.VerbRaise || op.Verb.Revisits() && slices.ContainsFunc(op.Claims, algo.IsForSlots):
 		s.refuse(op)
 		return
 	case s.mode != LocalShare && (op.Verb == ratelimit.VerbAllow || op.Verb == ratelimit.VerbPeek):

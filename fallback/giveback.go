@@ -1,14 +1,12 @@
 package fallback
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/internal/split"
 	"github.com/ratelimit/ratelimit/internal/table"
 )
 
@@ -89,11 +87,12 @@ func refundOf(verb ratelimit.Verb, c ratelimit.Claim, charge ratelimit.Decision,
 
 // postpone keeps a refund or a credit for the primary. A refund takes effect here at once.
 func (s *Store) postpone(h held, r pendingReturn) {
-	c, now := r.op.Claims[0], s.clock.now()
+	c, earlier := subjectOf(&r.op)
+	now := s.clock.now()
 	if h.open(now).postpone(r); h.known.At == 0 && len(h.ledger.grants) == 0 { // nothing else keeps the record
 		h.shard.RankBy(h.position, c.Limit(), 0, now, r.until-now)
 	}
-	if charge := &r.op.Decisions[0].Receipt; r.op.Verb == ratelimit.VerbRefund && charge.At <= h.known.At && now < r.until {
+	if charge := &earlier.Receipt; r.op.Verb == ratelimit.VerbRefund && charge.At <= h.known.At && now < r.until {
 		units := min(c.Cost(), charge.Cost)
 		if c.Limit().Algorithm().IsBucket() { // the rest has drained
 			units = min(units, int64(float64(r.until-now)*algo.Rate(c.Limit())+0.5))
@@ -126,46 +125,6 @@ func (s *Store) takeBackLater(op *ratelimit.Op, pending *ratelimit.Pending, mayH
 	})
 }
 
-// adjustOnce runs an operation that is guarded by a mark. Only the primary can tell
-// whether the mark is there, unless the charge has yet to leave this instance.
-func (s *Store) adjustOnce(ctx context.Context, op *ratelimit.Op) {
-	c, earlier := op.Claims[1], &op.Decisions[1]
-	h := s.lock(c)
-	g := h.open(s.clock.now()).grantOf(untilOf(c.Limit(), earlier.Receipt.At))
-	wasGranted := s.granted(earlier)
-	grantedHere := wasGranted && g.total()-g.units[told]+g.forgiven > crumb
-	h.unlock()
-
-	switch {
-	case grantedHere:
-		split.MarkThenAdjust(ctx, s, op)
-	case s.shards.stateOf(c) == down:
-		op.Err = fmt.Errorf("%w: without it, whether this has been done before is not known (%w)", ratelimit.ErrUnavailable, ratelimit.ErrNotRun)
-	default:
-		ops, attempt := []ratelimit.Op{*op}, s.shards.attempt()
-		s.primary.Do(ctx, ops)
-		if op.Err = ops[0].Err; op.Err == nil {
-			s.observeOnce(op, wasGranted)
-			return
-		}
-		s.shards.blame(op).failed(attempt, op.Err)
-		if pending, ok := errors.AsType[*ratelimit.Pending](op.Err); ok {
-			s.work(func() { s.observeOnce(new(pending.Await()), wasGranted) })
-		}
-	}
-}
-
-// observeOnce takes in the answer to a guarded operation. Its mark matters here only if this instance might act on the charge alone.
-func (s *Store) observeOnce(op *ratelimit.Op, keepMark bool) {
-	if op.Err != nil || !op.Decisions[0].Allowed {
-		return
-	}
-	if keepMark {
-		s.observe(sighting{verb: ratelimit.VerbAllow, claim: op.Claims[0], decision: &op.Decisions[0]})
-	}
-	s.observe(sighting{verb: op.Verb, claim: op.Claims[1], decision: &op.Decisions[1]})
-}
-
 // creditHere lowers the usage that is known here, oldest first. The primary is told if it answers soon.
 func (s *Store) creditHere(op *ratelimit.Op, mayHaveRun bool) {
 	for _, c := range op.Claims {
@@ -196,14 +155,20 @@ func (s *Store) refuse(op *ratelimit.Op) {
 	if op.Err = ratelimit.ErrUnavailable; op.Verb != ratelimit.VerbReset {
 		return
 	}
-	for _, c := range op.Claims {
+	s.resetHere(op.Claims)
+	op.Err = fmt.Errorf("%w: only this instance's share was reset", ratelimit.ErrUnavailable)
+}
+
+func (s *Store) resetHere(claims []ratelimit.Claim) {
+	for _, c := range claims {
 		if !isBlock(c) {
 			h := s.lock(c)
-			h.known, h.ledger = algo.Reading{}, nil
+			if h.known, h.slots = (algo.Reading{}), nil; h.ledger != nil {
+				h.ledger.grants, h.ledger.lost = nil, false
+			}
 			h.unlock()
 		}
 	}
-	op.Err = fmt.Errorf("%w: only this instance's share was reset", ratelimit.ErrUnavailable)
 }
 
 // acknowledge answers a verb that only adjusts, when its effect on the primary is not known yet.

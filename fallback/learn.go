@@ -51,6 +51,8 @@ func (s *Store) observe(seen sighting) (contradicts bool) {
 	next := algo.ReadingOf(d)
 	if next.Wrote = next.Wrote || !seen.verb.Decides(); seen.verb.TakesBack() || seen.verb == ratelimit.VerbCredit {
 		next.Cost = -c.Cost()
+	} else if algo.IsBan(c) {
+		next.Cost = 0
 	}
 
 	h := s.lock(c)
@@ -62,6 +64,9 @@ func (s *Store) observe(seen sighting) (contradicts bool) {
 		s.shards.of(c) // so that the shard has a marker
 	}
 	switch {
+	case algo.IsForSlots(c):
+		instances, _ := s.census.fleetOf(c.Limit().Name())
+		h.observeSlots(seen, votes, instances)
 	case seen.verb == ratelimit.VerbReset:
 		h.known, h.ledger = next, nil
 	case h.isLost() || s.shards.stateOf(c) == recovering:
@@ -157,7 +162,7 @@ func (s *Store) reconcileLater(op *ratelimit.Op, pending *ratelimit.Pending) {
 		for i, c := range here.Claims {
 			sh := s.shards.of(c)
 			sh.answered(false)
-			if seen := (sighting{verb: here.Verb, claim: c, decision: &there.Decisions[i]}); s.observe(seen) {
+			if seen := (sighting{verb: here.Verb, claim: c, decision: &there.Decisions[i]}); !algo.IsBan(c) && s.observe(seen) {
 				s.investigate(s.running, seen, true)
 			}
 			// On a slow link the payer is always mid-payment, and until this goes, others are denied the units.
@@ -180,7 +185,15 @@ func (s *Store) reconcile(here, there *ratelimit.Op, emptied bool) {
 	}
 	went := split.Passed(here) || here.Verb != ratelimit.VerbAllow
 	for i, c := range here.Claims {
-		if isBlock(c) {
+		charged := there.Err == nil && there.Decisions[i].Receipt.Cost > 0
+		unknown := there.Err != nil && !errors.Is(there.Err, ratelimit.ErrNotRun)
+		if algo.IsForSlots(c) && (charged || unknown) {
+			s.reconcileSlots(c, here.Decisions[i].Receipt.Holder, went)
+		}
+		if algo.IsBan(c) && charged && !emptied {
+			s.reconcileBan(c, &here.Decisions[i], &there.Decisions[i])
+		}
+		if isBlock(c) || algo.IsForSlots(c) || algo.IsBan(c) {
 			continue
 		}
 		var granted ratelimit.Receipt
@@ -188,10 +201,8 @@ func (s *Store) reconcile(here, there *ratelimit.Op, emptied bool) {
 			granted = here.Decisions[i].Receipt
 		}
 		l, until := c.Limit(), untilOf(c.Limit(), granted.At)
-		charged := there.Err == nil && there.Decisions[i].Receipt.Cost > 0
 		// A charge from another window, or another instant of a log, is not the one that the caller's receipt names.
 		misdated := charged && granted.Cost > 0 && untilOf(l, there.Decisions[i].Receipt.At) != until
-		unknown := there.Err != nil && !errors.Is(there.Err, ratelimit.ErrNotRun)
 
 		h := s.lock(c)
 		book, fate := h.open(s.clock.now()), unpaid

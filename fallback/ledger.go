@@ -33,10 +33,11 @@ const (
 
 // ledger is what has happened to a key here, that the primary's last reading does not show.
 type ledger struct {
-	grants  []grant         // that still count, oldest first
-	returns []pendingReturn // that the primary is to be sent
-	lost    bool            // the primary has lost the usage that is known here
-	listed  bool            // for payment
+	grants   []grant         // that still count, oldest first
+	returns  []pendingReturn // that the primary is to be sent
+	lost     bool            // the primary has lost the usage that is known here
+	listed   bool            // for payment
+	slotsDue bool            // some of the record's holdings are
 
 	scale  float64 // of the share, at the last decision
 	unused float64 // of the share's rate since the ledger was opened; negative after a burst
@@ -69,7 +70,7 @@ func (g *grant) take(units float64, from ...status) (taken float64) {
 	return taken
 }
 
-// pendingReturn is a refund or a credit, and the time within which to send it.
+// pendingReturn is a refund, a credit or the ending of a ticket, and the time within which to send it.
 type pendingReturn struct {
 	op          ratelimit.Op
 	from, until int64
@@ -165,7 +166,9 @@ func (b *ledger) isEmpty() bool { return b == nil || b.sum(told, sent, owed, for
 func (b *ledger) isAhead() bool { return b != nil && (b.lost || b.sum(sent, owed, forced) > crumb) }
 
 // owes reports whether there is anything to send.
-func (b *ledger) owes() bool { return b.lost || len(b.returns) > 0 || b.sum(owed, forced) > crumb }
+func (b *ledger) owes() bool {
+	return b.lost || b.slotsDue || len(b.returns) > 0 || b.sum(owed, forced) > crumb
+}
 
 func (b *ledger) postpone(r pendingReturn) {
 	if len(b.returns) < maxReturns {

@@ -61,7 +61,7 @@ func (m Mode) decide(c ratelimit.Claim, d *ratelimit.Decision) {
 // answer decides each of op's claims by the mode alone.
 func (m Mode) answer(op *ratelimit.Op) {
 	for i, c := range op.Claims {
-		op.Decisions[i].Receipt = ratelimit.Receipt{Key: c.Key()}
+		op.Decisions[i].Receipt = ratelimit.Receipt{Key: c.Key(), Holder: op.Decisions[i].Receipt.Holder}
 		m.decide(c, &op.Decisions[i])
 	}
 }

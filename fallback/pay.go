@@ -29,7 +29,7 @@ type payment struct {
 	until int64
 	units float64
 	was   status
-	// For a refund or a credit.
+	// For a refund, a credit or the ending of a ticket.
 	source *pendingReturn
 }
 
@@ -90,7 +90,7 @@ func (s *Store) markLost(sh *shard, emptiedAt int64) {
 		part.Lock()
 		now := s.clock.now()
 		for r := range part.All() {
-			counts := r.known.Until > now || r.ledger != nil
+			counts := (r.known.Until > now || r.ledger != nil) && r.slots == nil // holders come back as they renew
 			if counts && r.predates(emptiedAt) && s.shards.nameOf(r.claim.Key()) == name {
 				r.open(now).lost = true
 				s.list(r, r.claim.Under(r.limit).N(1))
@@ -134,13 +134,20 @@ func (s *Store) collect(payments []payment, c ratelimit.Claim) []payment {
 		return newOp(verb, c.N(algo.Ceil(units)), ratelimit.Decision{Receipt: ratelimit.Receipt{At: kind.Date(l, until)}})
 	}
 
+	othersHavePaid := s.shards.stateOf(c) == up
 	book.returns = slices.DeleteFunc(book.returns, func(r pendingReturn) bool {
-		if r.from <= now && now < r.until {
+		due := r.from <= now && (othersHavePaid || !r.op.Once) // a ticket from elsewhere may name a charge of theirs
+		if due && now < r.until {
 			payments = append(payments, payment{op: split.Copy(&r.op), source: &r})
 		}
-		return r.from <= now
+		return due
 	})
-	if book.lost {
+	switch {
+	case book.slotsDue:
+		payments = h.slotPayments(payments, c, now)
+	case book.lost && algo.IsBan(c):
+		payments = append(payments, h.banPayment(c))
+	case book.lost:
 		total := 0.0
 		for units, until := range h.knownUsage(now) {
 			total += units
@@ -165,7 +172,7 @@ func (s *Store) collect(payments []payment, c ratelimit.Claim) []payment {
 			}
 		}
 	}
-	if book.listed = len(book.returns) > 0; book.listed {
+	if book.listed = len(book.returns) > 0 || book.slotsDue; book.listed {
 		s.shards.owe(c)
 	}
 	return payments
@@ -192,7 +199,9 @@ func (s *Store) send(ctx context.Context, sh *shard, payments []payment) (answer
 	}
 	// Only now, or a key's first answer would clear from the ledger what its later ones tell.
 	for i := range ops {
-		if op := &ops[i]; op.Err == nil {
+		if op := &ops[i]; op.Once {
+			s.observeOnce(op, false)
+		} else if op.Err == nil {
 			s.observe(sighting{verb: op.Verb, claim: op.Claims[0], decision: &op.Decisions[0]})
 		}
 	}
@@ -201,16 +210,18 @@ func (s *Store) send(ctx context.Context, sh *shard, payments []payment) (answer
 
 // settle enters a payment's fate in its ledger. What may have arrived is never sent again, unless that is harmless.
 func (s *Store) settle(p *payment, op *ratelimit.Op) {
-	c := op.Claims[0]
+	c, _ := subjectOf(op)
 	h := s.lock(c)
 	defer h.unlock()
 	now := s.clock.now()
 	book, notRun := h.open(now), errors.Is(op.Err, ratelimit.ErrNotRun)
 	switch {
 	case p.source != nil:
-		if notRun {
+		if notRun || op.Once && errors.Is(op.Err, ratelimit.ErrUnavailable) {
 			book.postpone(*p.source)
 		}
+	case algo.IsForSlots(c):
+		h.settleSlots(p, op.Err, now)
 	case op.Verb == ratelimit.VerbRaise:
 		if book.lost = errors.Is(op.Err, ratelimit.ErrUnavailable); op.Err == nil {
 			h.raisedAt = op.Decisions[0].Receipt.At

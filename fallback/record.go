@@ -19,6 +19,7 @@ type record struct {
 	known    algo.Reading
 	traffic  traffic
 	ages     ages
+	slots    *roster         // for a concurrency limit
 	raisedAt int64           // when the primary was last told of usage that it had lost
 	claim    ratelimit.Claim // the first call's, for its key
 }

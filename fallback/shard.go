@@ -40,10 +40,11 @@ const (
 
 // shard is one server of the primary's, as this instance knows it.
 type shard struct {
-	name   string
-	marker ratelimit.Claim // on a key that the shard holds
-	fleet  *shards
-	state  atomic.Int32
+	name     string
+	marker   ratelimit.Claim // on a key that the shard holds
+	fleet    *shards
+	state    atomic.Int32
+	failedAt atomic.Pointer[time.Time] // the last time that a call did
 
 	probeNow, payNow chan struct{}
 	probing          chan struct{} // held while a probe is waited for
@@ -134,6 +135,7 @@ func isOutage(err error) bool {
 // that counted, so callers who shared a round trip, or a silence, count once. An answer in
 // time clears nothing, because a Redis that cannot write still answers denials; a probe does.
 func (sh *shard) failed(attempt int64, cause error) {
+	sh.failedAt.Store(new(time.Now()))
 	signal(sh.probeNow)
 	if !isOutage(cause) {
 		return
@@ -160,6 +162,13 @@ func (sh *shard) failed(attempt int64, cause error) {
 		sh.cause = cause
 		sh.logger().Warn("ratelimit: the store is unavailable; deciding locally", "cause", cause)
 	}
+}
+
+// isCalm reports whether sh has been answering for long enough that other instances have told it all they knew.
+func (sh *shard) isCalm() bool {
+	const lately = 3 * time.Second
+	failedAt := sh.failedAt.Load()
+	return sh.state.Load() == up && (failedAt == nil || time.Since(*failedAt) > lately)
 }
 
 // answered notes a sign of life: a probe's answer, or one that came late.

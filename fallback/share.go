@@ -20,7 +20,7 @@ const (
 type judge struct {
 	sketch algo.Sketch
 	ask    algo.Ask
-	bases  [ratelimit.MaxClaims]float64 // the scale at which each claim was tested
+	bases  [2 * ratelimit.MaxClaims]float64 // the scale at which each claim, or ban record, was tested
 
 	maxDelay time.Duration
 	now      int64
@@ -38,24 +38,27 @@ func (s *Store) weigh(op *ratelimit.Op, withinShare bool, charge func(j *judge, 
 	defer s.records.UnlockAll(s.records.LockAll(make([]int, 0, 8), keys))
 	j := judges.Get().(*judge)
 	defer judges.Put(j)
-	if j.maxDelay, j.now = 0, s.clock.now(); op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 {
+	if j.maxDelay, j.now = 0, s.clock.now(); algo.MayBook(op) {
 		j.maxDelay = op.MaxDelay
 	}
 
-	fits := true
+	fits, lastIsOver := true, false
 	for i, c := range op.Claims {
-		d := &op.Decisions[i]
-		if isBlock(c) {
+		switch d := &op.Decisions[i]; {
+		case isBlock(c):
 			*d = ratelimit.Decision{Limit: c.Limit(), Never: true, Degraded: true, Receipt: ratelimit.Receipt{Key: c.Key()}}
-		} else {
+		case algo.IsBan(c):
+			s.testBan(j, s.find(keys[i], c), c, lastIsOver || op.Verb == ratelimit.VerbCharge, d)
+		default:
 			h, scale := s.find(keys[i], c), 1.0
 			if book := h.open(j.now); withinShare {
 				book.scale = h.traffic.scale(s.census.fleetOf(c.Limit().Name()))
 				scale = book.scale
 			}
 			j.bases[i] = j.test(h.record, c, scale, d)
+			lastIsOver = !d.Allowed && withinShare && scale == 1 // a share's denial does not show that a key is over its limit
 		}
-		fits = fits && d.Allowed
+		fits = fits && op.Decisions[i].Allowed
 	}
 	if op.Verb == ratelimit.VerbPeek || op.Verb == ratelimit.VerbAllow && !fits {
 		return
@@ -69,6 +72,10 @@ func (s *Store) weigh(op *ratelimit.Op, withinShare bool, charge func(j *judge, 
 
 // test says in d whether c fits, and returns the scale at which it did or did not.
 func (j *judge) test(r *record, c ratelimit.Claim, scale float64, d *ratelimit.Decision) (basis float64) {
+	if algo.IsForSlots(c) {
+		j.testSlots(r, c, scale, d)
+		return scale
+	}
 	j.look(r, c, scale, false, d)
 	if scale == 1 || d.Allowed && j.maxDelay == 0 {
 		return scale
@@ -111,6 +118,13 @@ func (j *judge) look(r *record, c ratelimit.Claim, scale float64, charge bool, d
 
 // grant enters c in its record's ledger, and brings d, which says whether it fitted, up to date.
 func (j *judge) grant(h held, c ratelimit.Claim, basis float64, as status, d *ratelimit.Decision) {
+	switch {
+	case algo.IsBan(c):
+		return
+	case algo.IsForSlots(c):
+		j.grantSlots(h, c, d)
+		return
+	}
 	var after ratelimit.Decision
 	if j.maxDelay > 0 {
 		j.look(h.record, c, basis, true, &after)

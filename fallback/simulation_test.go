@@ -107,6 +107,10 @@ func newScenario(seed int) *scenario {
 		s.cost = min(s.cost, 900) // its Count is bounded
 	}
 	s.limit = newLimit(algorithm, calls*s.cost+r.Int64N(s.cost), period)
+	if spec := s.limit.Spec(); algorithm == ratelimit.FixedWindow && period == forever && seed%2 == 0 {
+		spec.Period, spec.Calendar = 0, ratelimit.Year
+		s.limit = ratelimit.MustLimit(spec)
+	}
 	if s.trouble == pause {
 		s.lasts = 150 * time.Millisecond
 	}

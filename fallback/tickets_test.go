@@ -87,17 +87,37 @@ func TestAResetAfterALossIsNoSecondLoss(t *testing.T) {
 	})
 }
 
-func TestOnlyTheGranterEndsATicketInAnOutage(t *testing.T) {
+func TestATicketEndedOnTwoInstancesInAnOutageIsEndedOnce(t *testing.T) {
 	eachBurstingAlgorithm(t, 2, func(f *fleet, a ratelimit.Algorithm) {
 		c := newLimit(a, 100, 100*day).For("k")
 		f.setDown(true)
 		ticket := f.admit(f.instances[0], c.N(20))
 		f.admit(f.instances[1], c.N(30))
-		require.ErrorIs(f, f.resume(f.instances[1], ticket).Cancel(f.Context()), ratelimit.ErrUnavailable)
+		require.NoError(f, f.resume(f.instances[1], ticket).Cancel(f.Context()))
 		require.NoError(f, f.resume(f.instances[0], ticket).Cancel(f.Context()))
 		f.restore()
 		assert.Equal(f, 30, f.used(c))
 	})
+}
+
+func TestAnyInstanceSettlesATicketInAnOutage(t *testing.T) {
+	for _, actual := range []int64{5, 35} {
+		eachBurstingAlgorithm(t, 2, func(f *fleet, a ratelimit.Algorithm) {
+			c := newLimit(a, 200, 100*day).For("k")
+			before := f.admit(f.instances[0], c.N(20))
+			f.setDown(true)
+			time.Sleep(time.Second)
+			for _, ticket := range []*ratelimit.Ticket{before, f.admit(f.instances[0], c.N(20))} {
+				for _, isRepeat := range []bool{false, true} {
+					resumed := f.resume(f.instances[1], ticket)
+					require.NoError(f, resumed.Settle(f.Context(), c.N(actual)))
+					assert.Equal(f, isRepeat, resumed.Repeat)
+				}
+			}
+			f.restore()
+			assert.EqualValues(f, 2*actual, f.used(c))
+		})
+	}
 }
 
 func TestSeveralQueuesKeepTheirSpacingInAnOutage(t *testing.T) {

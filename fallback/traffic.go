@@ -60,13 +60,30 @@ func (t *traffic) add(l *ratelimit.Limit, last, next algo.Reading, least, most f
 	sameRoundTrip := next.At == last.At && t.crowded
 	switch t.crowded = ours > 0; {
 	case least > float64(ours)+0.5 || least > 0.5 && t.isShared():
-		t.run = 0
-		votes.change(&t.vote, moves)
+		t.move(votes)
 	case least == 0 && most == 0 && next.Cost > 0 && !sameRoundTrip:
-		if t.run = min(t.run+1, stickyRun); t.run >= votingRun {
-			votes.change(&t.vote, stays)
-		}
+		t.stay(votes)
 	}
+}
+
+// addOverlap learns from a call for slots that found some held: all through this instance, or not.
+func (t *traffic) addOverlap(allHere bool, votes *votes) {
+	if allHere {
+		t.stay(votes)
+	} else {
+		t.move(votes)
+	}
+}
+
+func (t *traffic) stay(votes *votes) {
+	if t.run = min(t.run+1, stickyRun); t.run >= votingRun {
+		votes.change(&t.vote, stays)
+	}
+}
+
+func (t *traffic) move(votes *votes) {
+	t.run = 0
+	votes.change(&t.vote, moves)
 }
 
 // addLate counts a charge of ours that a newer reading has already shown, as another's.

@@ -149,10 +149,26 @@ func (g *Guard) admit(w http.ResponseWriter, r *http.Request, ticket *ratelimit.
 	return pass, true
 }
 
-// Finish gives back the charges of the rules whose CountIf does not count status. If it
-// is never called, or status is 0 because it is not known, every charge stays.
+// Context returns the context for the handler. It is cancelled with the cause [ratelimit.ErrLost] if the request's slots are lost.
+func (p Pass) Context(parent context.Context) context.Context {
+	if p.Ticket == nil {
+		return parent
+	}
+	return p.Ticket.Context(parent)
+}
+
+// Release frees the request's slots, unless Finish has. Defer it, so that a panic frees them too.
+func (p Pass) Release() {
+	if p.Ticket != nil {
+		p.Ticket.Release()
+	}
+}
+
+// Finish frees the request's slots, and gives back the charges of the rules whose CountIf
+// does not count status. If it is never called, or status is 0 because it is not known, every charge stays.
 func (p Pass) Finish(status int) {
 	if len(p.rules) == 0 || status == 0 {
+		p.Release()
 		return
 	}
 	actual := slices.Concat(p.Ticket.Request.Claims, p.Ticket.Request.Shadow)

@@ -53,7 +53,7 @@ type Options struct {
 }
 
 // Middleware returns a wrapper that admits a request if all the rules do, and otherwise
-// answers 429. opts may be nil. It panics if a rule has no limit, or there are more than 64.
+// answers 429. A request holds its slots until the handler returns. opts may be nil. It panics if a rule has no limit, or there are more than 64.
 func Middleware(lim *ratelimit.Limiter, opts *Options, rules ...Rule) func(http.Handler) http.Handler {
 	guard := NewGuard(lim, opts, rules...)
 	return func(next http.Handler) http.Handler {
@@ -65,6 +65,10 @@ func Middleware(lim *ratelimit.Limiter, opts *Options, rules ...Rule) func(http.
 			case pass.Ticket == nil:
 				next.ServeHTTP(w, r)
 			default:
+				defer pass.Release()
+				if ticket.HoldsSlots() {
+					r = r.WithContext(pass.Context(r.Context()))
+				}
 				response := &response{ResponseWriter: w, upgrades: len(r.Header["Upgrade"]) > 0}
 				next.ServeHTTP(response, r)
 				pass.Finish(response.status)

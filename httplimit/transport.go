@@ -47,6 +47,7 @@ type transport struct {
 
 // NewTransport returns a transport with which a fleet shares a third party's quota.
 // Each request waits for its turn under limit, and fails with [ratelimit.ErrLimited] if its deadline is too near.
+// Under a concurrency limit, it holds a slot until its response's body is done with.
 //
 // A 429, or a 403 or 503 that says how long to wait, pauses the whole fleet, for up to an hour. Those and any 503 are retried,
 // with capped backoff and jitter, if the method is idempotent or the request has an
@@ -67,13 +68,14 @@ func NewTransport(lim *ratelimit.Limiter, limit *ratelimit.Limit, opts *Transpor
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, key := req.Context(), t.Key(req)
 	for attempt, backoff := 0, firstBackoff; ; attempt, backoff = attempt+1, min(2*backoff, maxBackoff) {
-		if err := t.awaitTurn(ctx, key); err != nil {
+		ticket, err := t.awaitTurn(ctx, key)
+		if err != nil {
 			if req.Body != nil {
 				_ = req.Body.Close()
 			}
 			return nil, err
 		}
-		resp, err := t.Base.RoundTrip(req)
+		resp, err := t.send(req, ticket)
 		if err != nil {
 			return nil, err
 		}
@@ -98,6 +100,19 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 }
 
+// send makes one attempt. Its slots, if it has any, are held until the response's body is read to its end or closed.
+func (t *transport) send(req *http.Request, ticket *ratelimit.Ticket) (*http.Response, error) {
+	resp, err := t.Base.RoundTrip(req)
+	switch {
+	case !ticket.HoldsSlots():
+	case err != nil || resp.Body == nil || resp.Body == http.NoBody:
+		ticket.Release()
+	default:
+		resp.Body = holdUntilDone(req.Context(), resp.Body, ticket)
+	}
+	return resp, err
+}
+
 // heed reports whether resp says to try again later, and pauses the fleet if it asks for that.
 func (t *transport) heed(ctx context.Context, key string, resp *http.Response) (wait time.Duration, refused bool) {
 	status := resp.StatusCode
@@ -116,25 +131,25 @@ func (t *transport) heed(ctx context.Context, key string, resp *http.Response) (
 
 // awaitTurn looks for a pause after its turn has come, since one may begin while it waits.
 // After a pause it queues afresh, so that the fleet does not return all at once.
-func (t *transport) awaitTurn(ctx context.Context, key string) error {
+func (t *transport) awaitTurn(ctx context.Context, key string) (*ratelimit.Ticket, error) {
 	for {
 		ticket, err := t.lim.Admit(ctx, ratelimit.Request{Claims: []ratelimit.Claim{t.limit.For(key)}, MaxWait: ratelimit.Forever, WaitForRoom: true})
 		if err == nil {
 			err = ticket.Wait(ctx)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 		left := t.pause.left(ctx, key)
 		if left == 0 {
-			return nil
+			return ticket, nil
 		}
 		_ = ticket.Cancel(ctx) // if this fails, a turn is wasted
 		if !fitsDeadline(ctx, left) {
-			return fmt.Errorf("%w: the server asked for a pause, of which %v is left", ratelimit.ErrLimited, left)
+			return nil, fmt.Errorf("%w: the server asked for a pause, of which %v is left", ratelimit.ErrLimited, left)
 		}
 		if err := sleep(ctx, left); err != nil {
-			return err
+			return nil, err
 		}
 	}
 }

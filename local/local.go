@@ -5,6 +5,7 @@ package local
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -80,14 +81,16 @@ func micros(n int64) time.Duration { return time.Duration(n) * time.Microsecond 
 
 // Do implements [ratelimit.Store].
 func (s *Store) Do(_ context.Context, ops []ratelimit.Op) {
-	asks := spareAsks.Get().(*[ratelimit.MaxClaims]algo.Ask)
+	asks := spareAsks.Get().(*[]algo.Ask)
 	for i := range ops {
-		s.decide(&ops[i], asks[:len(ops[i].Claims)])
+		n := len(ops[i].Claims)
+		*asks = slices.Grow((*asks)[:0], n)
+		s.decide(&ops[i], (*asks)[:n])
 	}
 	spareAsks.Put(asks)
 }
 
-var spareAsks = sync.Pool{New: func() any { return new([ratelimit.MaxClaims]algo.Ask) }}
+var spareAsks = sync.Pool{New: func() any { return new([]algo.Ask) }}
 
 // Close does nothing: the store holds only memory.
 func (s *Store) Close() error { return nil }
@@ -113,6 +116,7 @@ func (s *Store) decide(op *ratelimit.Op, asks []algo.Ask) {
 	now, admitted := s.now(), true
 	for i := range asks {
 		asks[i].Read(stored[i], now)
+		asks[i].After(i > 0 && !asks[i-1].Fits())
 		admitted = admitted && asks[i].Fits()
 	}
 	for i, key := range keys {

@@ -9,10 +9,9 @@
 //	ratelimit_store_duration_seconds                     a histogram of each request's time in the store
 //	ratelimit_degraded                                   1 while a fallback's breaker is open
 //
-// The outcome is allowed, denied, denied_by_other (the claim fit, but another in its call did
-// not), shadow_denied, unavailable (a fallback failed closed, or Redis is too busy) or error.
-// No label holds a key, and limits
-// past the first 1,000 names share the label "(other)".
+// The outcome is allowed, denied, banned (denied, and a ban began or was in force), denied_by_other (the
+// claim fit, but another in its call did not), shadow_denied, unavailable (a fallback failed closed, or Redis is
+// too busy) or error. No label holds a key, and limits past the first 1,000 names share the label "(other)".
 package promlimit
 
 import (
@@ -38,6 +37,7 @@ type outcome int
 const (
 	allowed outcome = iota
 	denied
+	banned
 	deniedByOther
 	shadowDenied
 	unavailable
@@ -46,7 +46,7 @@ const (
 )
 
 var (
-	outcomeNames  = [outcomes]string{"allowed", "denied", "denied_by_other", "shadow_denied", "unavailable", "error"}
+	outcomeNames  = [outcomes]string{"allowed", "denied", "banned", "denied_by_other", "shadow_denied", "unavailable", "error"}
 	decisionsDesc = prometheus.NewDesc("ratelimit_decisions_total", "Claims decided, by limit and outcome.", []string{"limit", "outcome", "degraded"}, nil)
 	degradedDesc  = prometheus.NewDesc("ratelimit_degraded", "1 while limits are enforced locally because the shared store is unavailable.", nil, nil)
 )
@@ -103,6 +103,8 @@ func outcomeOf(d *ratelimit.Decision, ifDenied outcome) outcome {
 		return failed
 	case d.Unavailable:
 		return unavailable
+	case d.BannedFor > 0 && ifDenied == denied:
+		return banned
 	case !d.Allowed:
 		return ifDenied
 	}

@@ -1,39 +1,42 @@
 package redislimit
 
 import (
+	"strconv"
+
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
 // wireAsk is an ask as a script reads it. Most claims in a batch share one.
 type wireAsk struct {
-	algorithm            ratelimit.Algorithm
-	verb                 ratelimit.Verb
-	denied               bool // by a claim that is not sent
-	more                 bool // claims follow in this operation
-	count, period, slots int64
-	cost                 int64
-	room                 algo.Level
-	earlier              algo.Earlier
+	kind          *algo.Kind
+	verb          ratelimit.Verb
+	denied        bool // by a claim that is not sent
+	more          bool // claims follow in this operation
+	count, period int64
+	shape         shapeArg
+	cost          int64
+	room          algo.Level
+	earlier       algo.Earlier
 }
 
-func newWireAsk(t *algo.Terms, denied, more bool) wireAsk {
-	l := t.Limit
+func newWireAsk(t *algo.Terms, now int64, denied, more bool) wireAsk {
+	l, kind := t.Limit, algo.Of(t.Limit)
 	return wireAsk{
-		algorithm: l.Algorithm(), verb: t.Verb, denied: denied, more: more,
-		count: l.Count(), period: l.Period().Microseconds(), slots: int64(l.Slots()),
+		kind: kind, verb: t.Verb, denied: denied, more: more,
+		count: l.Count(), period: l.Period().Microseconds(), shape: shapeArg(kind.Shape(l, now)),
 		cost: t.Cost, room: t.Room, earlier: t.Earlier,
 	}
 }
 
 // appendShort appends the ask for allow.lua. Pointers, unlike numbers, are boxed without allocating.
 func (w *wireAsk) appendShort(args []any) []any {
-	fields := []*int64{&w.count, &w.period, &w.cost, &w.room.Units, &w.room.Part, &w.slots}
-	for *fields[len(fields)-1] == 0 {
-		fields = fields[:len(fields)-1]
-	}
-	for _, field := range fields {
-		args = append(args, field)
+	args = append(args, &w.count, &w.period, &w.cost, &w.room.Units)
+	switch {
+	case w.shape != shapeArg{}:
+		return append(args, &w.room.Part, &w.shape)
+	case w.room.Part != 0:
+		return append(args, &w.room.Part)
 	}
 	return args
 }
@@ -44,9 +47,23 @@ func (w *wireAsk) appendTo(args []any) []any {
 	if w.denied {
 		verb = "deny"
 	}
-	args = append(args, &algo.For(w.algorithm).Twin, &w.count, &w.period, &w.slots, verb, &w.cost, &w.room.Units, &w.room.Part, w.more)
+	args = append(args, &w.kind.Twin, &w.count, &w.period, &w.shape, verb, &w.cost, &w.room.Units, &w.room.Part, w.more)
 	if !w.verb.Decides() {
 		args = append(args, &w.earlier.At, &w.earlier.Mark.Units, &w.earlier.Mark.Part, &w.earlier.Rate)
 	}
 	return args
+}
+
+type shapeArg algo.Shape
+
+func (s *shapeArg) MarshalBinary() (text []byte, _ error) {
+	numbers := s[:]
+	for len(numbers) > 0 && numbers[len(numbers)-1] == 0 {
+		numbers = numbers[:len(numbers)-1]
+	}
+	text = make([]byte, 0, 12*len(numbers))
+	for _, n := range numbers {
+		text = append(strconv.AppendInt(text, n, 10), ' ')
+	}
+	return text[:max(len(text)-1, 0)], nil
 }

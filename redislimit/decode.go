@@ -99,7 +99,7 @@ func (k *keyState) read(value string, fields *[]int64) {
 
 func (r *replay) decide(op *ratelimit.Op, steps []step) error {
 	r.asks = slices.Grow(r.asks[:0], len(steps))[:len(steps)]
-	outcomes, admitted := make([]algo.Outcome, 0, 4), true
+	outcomes, admitted, fits := make([]algo.Outcome, 0, 4), true, true
 	for i, step := range steps {
 		ask := &r.asks[i]
 		ask.Prepare(op, i)
@@ -108,14 +108,17 @@ func (r *replay) decide(op *ratelimit.Op, steps []step) error {
 		}
 		if !r.isLong(step) {
 			ask.Read(r.stateOf(step), r.now)
-			admitted = admitted && ask.Fits()
+			ask.After(!fits)
+			fits = ask.Fits()
+			admitted = admitted && fits
 			continue
 		}
 		outcome, err := r.nextOutcome()
 		if err != nil {
 			return err
 		}
-		outcomes, admitted = append(outcomes, outcome), admitted && ask.FitsAt(outcome.Before)
+		fits = ask.FitsAt(outcome.Before)
+		outcomes, admitted = append(outcomes, outcome), admitted && fits
 	}
 	if op.Err != nil {
 		return nil
@@ -153,7 +156,7 @@ func (r *replay) nextOutcome() (algo.Outcome, error) {
 	}
 	r.figures = r.figures[len(n):]
 	before, after, retry, reset, more, trace := n[0], n[1], n[2], n[3], n[4], n[5]
-	return algo.Outcome{Before: algo.Level{Units: before}, After: algo.Level{Units: after}, Retry: retry, More: more, Reset: reset, Trace: trace}, nil
+	return algo.Outcome{Before: algo.Level{Units: before}, After: algo.Level{Units: after}, Retry: retry, More: more, Reset: reset, Trace: trace, Had: trace}, nil
 }
 
 // count adds an Allow to its run.

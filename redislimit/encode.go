@@ -17,6 +17,7 @@ const minTogether = 6
 // script is one run of a Lua script: some calls, in the form that allow.lua or batch.lua describes.
 type script struct {
 	calls      []*call
+	now        int64  // about; by the server's clock
 	steps      []step // one for each claim
 	recipe     recipe
 	source     *source
@@ -30,6 +31,7 @@ type script struct {
 
 	names     []byte // the keys, end to end
 	firstAsks []byte
+	holders   []byte
 	claims    claimsArg
 	args      []any
 }
@@ -50,20 +52,23 @@ type keyState struct {
 	bad   bool
 }
 
-func (s *script) encode(opts *Options, hasMSETEX bool) {
+func (s *script) encode(opts *Options, server *traits) {
 	s.reset()
+	if s.now = server.now(); opts.Now != nil {
+		s.now = opts.Now().UnixMicro()
+	}
 	general := !areAlike(s.calls)
 	if general {
 		s.addEach(opts.Prefix)
 	} else {
 		s.addAlike(opts.Prefix)
 	}
-	recipe := recipe{general: general, together: hasMSETEX && len(s.keys) >= minTogether}
+	recipe := recipe{general: general, together: !server.lacksMSETEX.Load() && len(s.keys) >= minTogether}
 	for i := range s.asks {
-		recipe.add(s.asks[i].algorithm)
+		recipe.twins |= bitOf(s.asks[i].kind)
 	}
 	if s.source == nil || recipe != s.recipe {
-		s.recipe, s.source = recipe, recipe.source()
+		s.recipe, s.source = recipe, recipe.source(s.asks)
 	}
 
 	// go-redis routes by the first key, and wants that as a string. Pointers are boxed without allocating.
@@ -72,13 +77,13 @@ func (s *script) encode(opts *Options, hasMSETEX bool) {
 		s.args = append(s.args, (*bytesArg)(&s.keys[i+1].name))
 	}
 	if s.args = append(s.args, &s.claims, ""); opts.Now != nil {
-		s.args[len(s.args)-1] = strconv.FormatInt(opts.Now().UnixMicro(), 10)
+		s.args[len(s.args)-1] = strconv.FormatInt(s.now, 10)
 	}
 	if !general {
 		s.args = s.asks[0].appendShort(s.args)
 		return
 	}
-	s.args = append(s.args, (*bytesArg)(&s.firstAsks))
+	s.args = append(s.args, (*bytesArg)(&s.firstAsks), (*bytesArg)(&s.holders))
 	for i := range s.asks {
 		s.args = s.asks[i].appendTo(s.args)
 	}
@@ -92,7 +97,7 @@ func (s *script) reset() {
 	clear(s.askIndex)
 	s.withSource = false
 	s.steps, s.keys, s.asks, s.args = s.steps[:0], s.keys[:0], s.asks[:0], s.args[:0]
-	s.names, s.firstAsks, s.claims.value = s.names[:0], s.firstAsks[:0], s.claims.value[:0]
+	s.names, s.firstAsks, s.holders, s.claims.value = s.names[:0], s.firstAsks[:0], s.holders[:0], s.claims.value[:0]
 }
 
 // areAlike reports whether allow.lua can run the calls.
@@ -106,13 +111,13 @@ func areAlike(calls []*call) bool {
 }
 
 func isPlainAllow(op *ratelimit.Op) bool {
-	return op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 && !algo.Of(op.Claims[0].Limit()).Long
+	return op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 && !algo.Of(op.Claims[0].Limit()).Long && !algo.IsBan(op.Claims[0])
 }
 
 // asksTheSame reports whether two operations are plain Allows that differ in no more than their keys.
 func asksTheSame(op, other *ratelimit.Op) bool {
 	a, b := op.Claims[0], other.Claims[0]
-	sameLimit := a.Limit() == b.Limit() || *a.Limit() == *b.Limit()
+	sameLimit := a.Limit() == b.Limit() || a.Limit().Spec() == b.Limit().Spec()
 	return isPlainAllow(op) && isPlainAllow(other) && sameLimit && a.Cost() == b.Cost() && op.MaxDelay == other.MaxDelay
 }
 
@@ -120,7 +125,7 @@ func asksTheSame(op, other *ratelimit.Op) bool {
 func (s *script) addAlike(prefix string) {
 	var terms algo.Terms
 	terms.Prepare(&s.calls[0].op, 0)
-	s.asks = append(s.asks, newWireAsk(&terms, false, false))
+	s.asks = append(s.asks, newWireAsk(&terms, s.now, false, false))
 	for _, c := range s.calls {
 		key, isNew := s.addKey(prefix, c.op.Claims[0])
 		if isNew {
@@ -160,10 +165,14 @@ func (s *script) addOp(prefix string, op *ratelimit.Op) {
 			s.steps = append(s.steps, step{key: notSent})
 			continue
 		}
-		ask := s.addAsk(newWireAsk(&terms, denied, i < lastSent))
+		ask := s.addAsk(newWireAsk(&terms, s.now, denied, i < lastSent))
 		key, isNew := s.addKey(prefix, c)
 		if isNew {
 			s.firstAsks = append(s.firstAsks, byte(ask+1))
+		}
+		if algo.IsForSlots(c) {
+			s.holders = append(strconv.AppendInt(s.holders, terms.Holder, 36), ' ')
+			s.holders = append(strconv.AppendInt(s.holders, terms.Cost, 10), '\n')
 		}
 		s.claims.value = append(s.claims.value, byte(key+1), byte(ask+1), 1)
 		s.steps = append(s.steps, step{key: key, number: len(s.claims.value) / 3})

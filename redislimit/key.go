@@ -17,8 +17,14 @@ const (
 
 // appendKey appends the Redis key of a state, such as "rl:1:{alice}user:t60s".
 func appendKey(b []byte, prefix string, l *ratelimit.Limit, key string) []byte {
+	if guarded := l.Guarded(); guarded != nil {
+		return append(appendKey(b, prefix, guarded, key), ":ban"...)
+	}
 	b = appendTag(b, prefix, key)
 	b = append(appendText(b, l.Name()), ':', algo.Of(l).Letter)
+	if l.Calendar() != 0 {
+		return append(b, l.Calendar().String()...)
+	}
 	if micros := l.Period().Microseconds(); micros%1e6 == 0 {
 		b = append(strconv.AppendInt(b, micros/1e6, 10), 's')
 	} else {

@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -13,7 +12,7 @@ import (
 
 const (
 	// maxBatch bounds the claims in a batch, and so the time for which it holds Redis's
-	// one thread. The script numbers them in a byte.
+	// one thread. The script numbers them in a byte. The largest operation just fits.
 	maxBatch = 128
 	// eagerBatch is the size at which a batch goes beside another, so that Redis works while the client does.
 	eagerBatch  = 32
@@ -32,7 +31,7 @@ type lane struct {
 	addr   string
 	idle   chan *batch // idle senders receive here
 
-	lacksMSETEX atomic.Bool
+	server traits
 
 	mu       sync.Mutex
 	queue    []*batch // not yet sent; the last takes new calls

@@ -112,7 +112,7 @@ func (s *sender) pack(scripts []*script, calls []*call) []*script {
 	}
 	clear(s.byGroup)
 	for _, script := range scripts[first:] {
-		script.encode(&s.store.opts, !s.lacksMSETEX.Load())
+		script.encode(&s.store.opts, &s.server)
 	}
 	return scripts
 }
@@ -153,13 +153,13 @@ func (s *sender) deliver(b *batch, scripts []*script) (again []*script) {
 			if err := s.replay.decode(script, reply); err != nil {
 				fail(script.calls, unavailable(err))
 			} else if s.replay.note == noMSETEX {
-				s.lacksMSETEX.Store(true)
+				s.server.lacksMSETEX.Store(true)
 			}
 			s.spare = append(s.spare, script)
 		case redis.HasErrorPrefix(err, "NOSCRIPT") && !script.withSource:
 			script.withSource = true // each, because behind a proxy they may be on different servers
 			again = append(again, script)
-		case isCrossSlot(err) && s.store.narrowLayout(script):
+		case isCrossSlot(err) && s.store.narrowLayout(script), s.server.learnClock(err) && b.ctx.Err() == nil:
 			again = s.pack(again, script.calls)
 		case redis.HasErrorPrefix(err, "TRYAGAIN") && len(script.calls) > 1:
 			// While a slot moves, only scripts with one key are sure to work.

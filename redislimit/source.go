@@ -6,16 +6,15 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/scripts"
 )
 
 // recipe says which pieces of Lua a script needs.
 type recipe struct {
-	algorithms uint16 // a bit for each
-	general    bool   // batch.lua, not allow.lua
-	together   bool   // it writes with MSETEX
+	twins    uint32 // a bit for each algorithm, by its letter
+	general  bool   // batch.lua, not allow.lua
+	together bool   // it writes with MSETEX
 }
 
 // source is a recipe's Lua. Both fields are strings, boxed once for all the commands that take them.
@@ -23,18 +22,18 @@ type source struct{ text, hash any }
 
 var sources sync.Map // recipe to *source
 
-func (r *recipe) add(a ratelimit.Algorithm) { r.algorithms |= 1 << a }
+func bitOf(k *algo.Kind) uint32 { return 1 << (k.Letter - 'a') }
 
-func (r recipe) source() *source {
+func (r recipe) source(asks []wireAsk) *source {
 	if made, ok := sources.Load(r); ok {
 		return made.(*source)
 	}
 	var twins []string
-	for a := ratelimit.Algorithm(0); r.algorithms>>a != 0; a++ {
-		if twin := algo.For(a).Twin; r.algorithms>>a&1 == 1 && !slices.Contains(twins, twin) {
-			twins = append(twins, twin)
-		}
+	for i := range asks {
+		twins = append(twins, asks[i].kind.Twin)
 	}
+	slices.Sort(twins)
+	twins = slices.Compact(twins)
 	text := scripts.Allow(twins[0], r.together)
 	if r.general {
 		text = scripts.Batch(twins, r.together)

@@ -3,9 +3,9 @@
 --
 --   KEYS     the distinct keys
 --   ARGV[1]  a byte for each key: how many times it is claimed
---   ARGV[3…] the limit and the ask, as the fields read below; those at the end that are 0 are left out
-local count_text, count, period, slots = ARGV[3], ARGV[3] + 0, ARGV[4] + 0, (ARGV[8] or 0) + 0
-local runs, cost, room, room_part = ARGV[1], ARGV[5] + 0, (ARGV[6] or 0) + 0, (ARGV[7] or 0) + 0
+--   ARGV[3…] the limit and the ask, as the fields read below; the last two are left out if they are 0
+local count_text, count, period, shape = ARGV[3], ARGV[3] + 0, ARGV[4] + 0, ARGV[8]
+local runs, cost, room, room_part = ARGV[1], ARGV[5] + 0, ARGV[6] + 0, (ARGV[7] or 0) + 0
 
 -- ALGORITHMS
 

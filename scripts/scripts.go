@@ -4,7 +4,7 @@
 // Redis runs a script from its first line each time, so each is put together from only the pieces
 // that its batch needs: prelude.lua, a way to write, and algorithms inside allow.lua or batch.lua.
 //
-// An algorithm's file sees its limit as count_text, count, period and slots. It defines
+// An algorithm's file sees its limit as count_text, count, period and shape, which is text. It defines
 // these functions of a key's state s, whose usage is s.units and s.part and stops at 2e12:
 //
 //	advance(s, value)     fills in s from the stored value, less what has stopped counting. It returns
@@ -19,7 +19,9 @@
 //
 //	blank()               makes s with all its fields at once, because growing a table is slow.
 //	refund(s, ask)        gives back up to ask.cost of the charge made at ask.at.
-//	raise(s, ask, at)     only where usage has parts of a unit.
+//	raise(s, ask, at)     only where that is not adding whole units.
+//	emptied(s)            only where s must hear that its usage has gone.
+//	apply(s, ask, holder) only for slots, in place of add, refund and raise.
 //	wait(s, room), trace(s)
 //	                      only where the state is too long to send. advance is then given the key.
 package scripts
@@ -50,7 +52,7 @@ func Allow(algorithm string, together bool) string {
 func Batch(algorithms []string, together bool) string {
 	var definitions strings.Builder
 	for _, name := range algorithms {
-		fmt.Fprintf(&definitions, "algorithms.%s = function(count_text, count, period, slots)\n%send\n", name, piece(name))
+		fmt.Fprintf(&definitions, "algorithms.%s = function(count_text, count, period, shape)\n%send\n", name, piece(name))
 	}
 	return compose("batch", definitions.String(), together)
 }

@@ -2,6 +2,7 @@
 -- each slot before it. s.counts[1] is the current slot's. Only the newest counts,
 -- adding up to s.units, still count.
 local VALUES_RECUR = true
+local slots = shape + 0
 
 -- floor(t * slots / period), in steps that stay exact.
 local function slot_of(t)

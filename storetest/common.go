@@ -17,6 +17,21 @@ import (
 
 // commonCases run once for each algorithm.
 var commonCases = []testCase{
+	{claim: "as much as fits under every limit is granted", run: func(w *world) {
+		loose, tight, calls := w.limit("loose", 400, time.Hour).For("k"), w.limit("tight", 300, time.Hour).For("k"), w.limit("calls", 9, time.Hour).For("k")
+		w.allow(tight.N(30))
+		for _, want := range []int64{200, 70, 0} {
+			granted, d, err := w.lim.AllowUpTo(w.Context(), loose.N(200), tight.N(200), calls)
+			w.NoError(err)
+			w.Equal(want, granted)
+			w.Equal(want > 0, d.Allowed)
+		}
+		w.Equal([]int64{270, 300, 2}, []int64{w.peek(loose).Used, w.peek(tight).Used, w.peek(calls).Used})
+		granted, d, err := w.lim.AllowUpTo(w.Context(), tight.N(5000))
+		w.NoError(err)
+		w.Zero(granted)
+		w.Equal(w.peek(tight).RetryAfter, d.RetryAfter, "it waits for one unit")
+	}},
 	{claim: "RetryAfter is exact", leakyToo: true, run: func(w *world) {
 		c := w.limit("a", 7, 3*sec).For("k").N(7)
 		w.at(1234567 * µs)

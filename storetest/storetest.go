@@ -8,6 +8,7 @@
 package storetest
 
 import (
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -23,12 +24,12 @@ type NewStore func(t *testing.T, now func() time.Time) ratelimit.Store
 
 // Run runs every case, each on a store of its own.
 func Run(t *testing.T, newStore NewStore) {
-	for _, group := range [][]testCase{bucketCases, windowCases} {
+	for _, group := range [][]testCase{bucketCases, windowCases, calendarCases, banRecordCases, slotCases} {
 		for _, c := range group {
 			t.Run(c.claim, func(t *testing.T) { c.run(newWorld(t, newStore)) })
 		}
 	}
-	for _, c := range commonCases {
+	for _, c := range slices.Concat(commonCases, banCases) {
 		for algorithm := ratelimit.TokenBucket; algorithm <= ratelimit.SlidingWindow; algorithm++ {
 			if algorithm == ratelimit.LeakyBucket && !c.leakyToo {
 				continue

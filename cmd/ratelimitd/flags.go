@@ -20,8 +20,9 @@ type serveCmd struct {
 	Policy      string `placeholder:"FILE" help:"The policy. It reloads on change and on SIGHUP. Without it or --envoy-config, a small built-in one is served."`
 	EnvoyConfig string `placeholder:"DIR" help:"Serve Envoy's rate limit protocol from the files of envoyproxy/ratelimit."`
 
-	EnvoyMergeDomains bool `help:"Let several of those files add to one domain."`
-	EnvoyShadow       bool `help:"Count and report Envoy's requests, but deny none."`
+	EnvoyMergeDomains  bool `help:"Let several of those files add to one domain."`
+	EnvoyShadow        bool `help:"Count and report Envoy's requests, but deny none."`
+	EnvoyCalendarMonth bool `help:"Take the unit month for the calendar's, in UTC, and not for 30 days."`
 
 	Redis        string        `group:"Redis" placeholder:"URL" help:"redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://. Without it, limits are kept in memory."`
 	RedisPrefix  string        `group:"Redis" default:"rl:" help:"Starts every key."`

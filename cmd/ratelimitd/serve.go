@@ -131,7 +131,7 @@ func (c *serveCmd) parseEnvoy(files []config.File) (*envoy.Config, error) {
 	if len(files) == 0 {
 		slog.Warn("there are no files, so nothing is limited", "envoy-config", c.EnvoyConfig)
 	}
-	parsed, err := envoy.Settings{Merge: c.EnvoyMergeDomains, Shadow: c.EnvoyShadow, Atomic: c.envoyAtomic, Headers: c.envoyHeaders}.Parse(files)
+	parsed, err := envoy.Settings{Merge: c.EnvoyMergeDomains, Shadow: c.EnvoyShadow, CalendarMonth: c.EnvoyCalendarMonth, Atomic: c.envoyAtomic, Headers: c.envoyHeaders}.Parse(files)
 	if err != nil {
 		return nil, err
 	}

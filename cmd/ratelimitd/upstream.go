@@ -41,6 +41,7 @@ type upstreamEnv struct {
 	Merge         bool   `env:"MERGE_DOMAIN_CONFIG"`
 	Shadow        bool   `env:"SHADOW_MODE"`
 	Atomic        bool   `env:"STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT"`
+	CalendarMonth bool   `env:"USE_CALENDAR_MONTH_RATE_LIMIT"`
 	NeedsOneFile  bool   `env:"HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED"`
 	Headers       bool   `env:"LIMIT_RESPONSE_HEADERS_ENABLED"`
 	LimitName     string `env:"LIMIT_LIMIT_HEADER" envDefault:"RateLimit-Limit"`
@@ -65,12 +66,11 @@ type upstreamEnv struct {
 	PrometheusAddr string `env:"PROMETHEUS_ADDR" envDefault:":9090"`
 
 	// These are not offered.
-	QuotaMode     bool   `env:"QUOTA_MODE"`
-	Metadata      bool   `env:"RESPONSE_DYNAMIC_METADATA"`
-	CalendarMonth bool   `env:"USE_CALENDAR_MONTH_RATE_LIMIT"`
-	Backend       string `env:"BACKEND_TYPE"`
-	ConfigType    string `env:"CONFIG_TYPE"`
-	ClientSAN     string `env:"GRPC_CLIENT_TLS_SAN"`
+	QuotaMode  bool   `env:"QUOTA_MODE"`
+	Metadata   bool   `env:"RESPONSE_DYNAMIC_METADATA"`
+	Backend    string `env:"BACKEND_TYPE"`
+	ConfigType string `env:"CONFIG_TYPE"`
+	ClientSAN  string `env:"GRPC_CLIENT_TLS_SAN"`
 }
 
 var upstreamLevels = map[string]slog.Level{
@@ -98,6 +98,7 @@ func (c *serveCmd) takeUpstreamEnv() error {
 
 	c.EnvoyConfig = filepath.Join(e.Root, e.Subdirectory, e.AppDirectory)
 	c.EnvoyMergeDomains, c.EnvoyShadow, c.envoyAtomic, c.envoyNeedsDomain = e.Merge, e.Shadow, e.Atomic, e.NeedsOneFile
+	c.EnvoyCalendarMonth = e.CalendarMonth
 	if e.Headers {
 		c.envoyHeaders = &envoy.HeaderNames{Limit: e.LimitName, Remaining: e.RemainingName, Reset: e.ResetName}
 	}
@@ -136,7 +137,6 @@ func (e *upstreamEnv) unsupported() error {
 	}
 	refuse(e.QuotaMode, "QUOTA_MODE", "set quota_mode on the descriptors")
 	refuse(e.Metadata, "RESPONSE_DYNAMIC_METADATA", "only a descriptor's own metadata is returned")
-	refuse(e.CalendarMonth, "USE_CALENDAR_MONTH_RATE_LIMIT", "a month is 30 days")
 	refuse(!strings.EqualFold(cmp.Or(e.Backend, "redis"), "redis"), "BACKEND_TYPE="+e.Backend, "counters are kept in Redis")
 	refuse(!strings.EqualFold(cmp.Or(e.ConfigType, "file"), "file"), "CONFIG_TYPE="+e.ConfigType, "rules come from files, not xDS")
 	refuse(e.GRPCUseTLS && e.ClientSAN != "", "GRPC_CLIENT_TLS_SAN", "any certificate from GRPC_CLIENT_TLS_CACERT is accepted")

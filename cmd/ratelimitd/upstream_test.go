@@ -51,7 +51,7 @@ func TestUnderUpstreamsNameItTakesIstiosEnvironment(t *testing.T) {
 
 func TestUpstreamSettingsThatWeLackStopTheStart(t *testing.T) {
 	for _, setting := range []string{
-		"QUOTA_MODE=true", "RESPONSE_DYNAMIC_METADATA=1", "USE_CALENDAR_MONTH_RATE_LIMIT=true", "BACKEND_TYPE=memcache",
+		"QUOTA_MODE=true", "RESPONSE_DYNAMIC_METADATA=1", "BACKEND_TYPE=memcache",
 		"CONFIG_TYPE=GRPC_XDS_SOTW", "REDIS_URL=redis:6379", "REDIS_TYPE=ring", "LOG_LEVEL=loud", "GRPC_SERVER_USE_TLS=true", "SHADOW_MODE=maybe",
 	} {
 		t.Run(setting, func(t *testing.T) {

@@ -26,6 +26,7 @@ type Terms struct {
 	// Room is the highest usage at which the claim fits. It is negative if none will do.
 	Room    Level
 	Earlier Earlier
+	Holder  int64 // of slots
 }
 
 // Earlier is the charge that a verb revisits.
@@ -41,19 +42,27 @@ type Earlier struct {
 // Prepare makes t the terms of op's i'th claim.
 func (t *Terms) Prepare(op *ratelimit.Op, i int) {
 	var maxDelay time.Duration
-	if op.Verb == ratelimit.VerbAllow && len(op.Claims) == 1 {
+	if op.MaxDelay > 0 && MayBook(op) {
 		maxDelay = op.MaxDelay
 	}
 	verb := op.Verb
 	if op.Once && i == 0 {
 		verb = ratelimit.VerbAllow
 	}
-	if t.Set(verb, op.Claims[i], maxDelay); !verb.Revisits() {
-		return
-	}
+	t.Set(verb, op.Claims[i], maxDelay)
 	earlier := &op.Decisions[i]
-	t.Earlier.At = earlier.Receipt.At
-	if op.Verb.TakesBack() {
+	switch {
+	case IsForSlots(op.Claims[i]):
+		if t.Holder = earlier.Receipt.Holder; verb.Revisits() && t.Cost > 0 { // a holder's slots go together
+			t.Cost = min(max(earlier.Receipt.Cost, 0), ratelimit.MaxUsage)
+		}
+		if backdates(verb) {
+			t.Earlier.At = earlier.Receipt.At
+		}
+	case backdates(verb):
+		t.Earlier.At = earlier.Receipt.At
+	case verb.TakesBack():
+		t.Earlier.At = earlier.Receipt.At
 		t.Cost = max(min(t.Cost, earlier.Receipt.Cost), 0)
 		t.Earlier.Mark = Level{earlier.Receipt.Level, earlier.Receipt.Part}
 		t.Earlier.OnlyLast = op.Verb == ratelimit.VerbCancel
@@ -62,6 +71,16 @@ func (t *Terms) Prepare(op *ratelimit.Op, i int) {
 			t.Earlier.Rate = max(t.Earlier.Rate, earlier.Limit.Count())
 		}
 	}
+}
+
+// backdates reports whether a verb charges as of an earlier decision's time.
+func backdates(v ratelimit.Verb) bool {
+	return v.Revisits() && !v.TakesBack() && v != ratelimit.VerbRenew
+}
+
+// MayBook reports whether op's MaxDelay applies.
+func MayBook(op *ratelimit.Op) bool {
+	return op.Verb == ratelimit.VerbAllow && (len(op.Claims) == 1 || len(op.Claims) == 2 && IsBan(op.Claims[1]))
 }
 
 // Set is Prepare for a verb that revisits nothing.
@@ -110,7 +129,11 @@ func (a *Ask) Settle(admitted bool, now int64, d *ratelimit.Decision) (changed b
 		if admitted && a.Verb == ratelimit.VerbAllow {
 			o.Delay = kind.wait(s, l, kind.turn(l, a.Cost), now)
 		}
-		changed = a.apply(admitted, now) || changed
+		if l.Algorithm() == ratelimit.Concurrency && a.Verb != ratelimit.VerbReset {
+			o.Had, changed = a.applyToHolder(admitted, now)
+		} else {
+			changed = a.apply(admitted, now) || changed
+		}
 	}
 	o.After, o.Reset, o.Trace = s.Level, kind.wait(s, l, Level{}, now), kind.trace(s, l, a.written, now)
 	o.More = kind.wait(s, l, s.nextLower(l), now)
@@ -173,6 +196,7 @@ type Outcome struct {
 	Before, After             Level
 	Delay, Retry, More, Reset int64
 	Trace                     int64
+	Had                       int64 // the slots that the ask's holder had
 }
 
 // FitsAt reports whether the claim passes at some usage. One that only adjusts always does.
@@ -194,6 +218,9 @@ func (a *Ask) Explain(o *Outcome, admitted bool, now int64, d *ratelimit.Decisio
 		d.Receipt.Cost, d.Receipt.Level, d.Receipt.Part = cost, o.After.Units, o.After.Part
 	} else if a.Verb == ratelimit.VerbRaise {
 		d.Receipt.Level, d.Receipt.Part = o.Before.Units, o.Before.Part
+	}
+	if a.Limit.Algorithm() == ratelimit.Concurrency {
+		a.explainSlots(o, d)
 	}
 }
 

@@ -17,13 +17,17 @@ var kinds = [...]Kind{
 	ratelimit.FixedWindow:   fixedWindowKind,
 	ratelimit.SlidingLog:    slidingLogKind,
 	ratelimit.SlidingWindow: slidingWindowKind,
+	ratelimit.Concurrency:   concurrencyKind,
+	ratelimit.BanRecord:     banKind,
 }
 
 // Of returns the description of l's algorithm.
-func Of(l *ratelimit.Limit) *Kind { return For(l.Algorithm()) }
-
-// For returns the description of an algorithm.
-func For(a ratelimit.Algorithm) *Kind { return &kinds[a] }
+func Of(l *ratelimit.Limit) *Kind {
+	if l.Calendar() != 0 {
+		return &calendarKind
+	}
+	return &kinds[l.Algorithm()]
+}
 
 // Kind is all that the stores know of an algorithm.
 type Kind struct {
@@ -35,6 +39,8 @@ type Kind struct {
 	Leasable bool
 	// Long says that its state is too long to send, so that Lua works out the figures.
 	Long bool
+	// Slides says that its usage stops counting a charge at a time.
+	Slides bool
 
 	rules
 }
@@ -59,6 +65,8 @@ type rules interface {
 	// trace returns a decision's Trace. written is the State's Stamp as it was stored.
 	trace(s *State, l *ratelimit.Limit, written, now int64) int64
 
+	// Shape returns what the Lua twin needs of a limit besides its count and period, at about some time.
+	Shape(l *ratelimit.Limit, now int64) Shape
 	// Parse reads the numbers of a value that the Lua twin stored.
 	Parse(s *State, fields []int64) (ok bool)
 	// StepEnd returns the first time after t at which a charge would count differently from one made at t.
@@ -73,10 +81,18 @@ type rules interface {
 // advance a copy and throw it away if nothing is to be written.
 type State struct {
 	Level       // the usage
-	Stamp int64 // bucket: when Level was read. Fixed window: its index. Log: its origin.
-	Rate  int64 // bucket: the Count at which Level drains
+	Stamp int64 // bucket: when Level was read. Fixed window: its index. Log: its origin. Calendar, ban: its end.
+	Term  int64 // bucket: the Count at which Level drains. Calendar, ban: its length.
 	log   *log
 }
+
+// Shape is up to four numbers. Those at the end that are 0 are left out.
+type Shape [4]int64
+
+// shapeless is for a limit that its count and period describe.
+type shapeless struct{}
+
+func (shapeless) Shape(*ratelimit.Limit, int64) Shape { return Shape{} }
 
 // Clear makes s a new key, and keeps its memory.
 func (s *State) Clear() { *s = State{log: s.log} }

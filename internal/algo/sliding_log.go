@@ -15,7 +15,7 @@ const (
 	reach = 1000
 )
 
-var slidingLogKind = Kind{Letter: 'g', Twin: "sliding_log", Long: true, rules: &slidingLog{}}
+var slidingLogKind = Kind{Letter: 'g', Twin: "sliding_log", Long: true, Slides: true, rules: &slidingLog{}}
 
 // slidingLog remembers every charge. Its trace is their running total.
 type slidingLog struct{ window }
@@ -70,6 +70,8 @@ func (*slidingLog) Expiry(l *ratelimit.Limit, charge *ratelimit.Receipt) int64 {
 type log struct {
 	entries []entry
 	head    int // entries before this one are gone
+
+	holders *holders // in place of those, for a concurrency limit
 }
 
 type entry struct {

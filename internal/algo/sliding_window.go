@@ -6,7 +6,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-var slidingWindowKind = Kind{Letter: 'w', Twin: "sliding_window", Leasable: true, rules: &slidingWindow{}}
+var slidingWindowKind = Kind{Letter: 'w', Twin: "sliding_window", Leasable: true, Slides: true, rules: &slidingWindow{}}
 
 // slidingWindow is a sliding log whose clock ticks once a slot, not once a microsecond.
 // Charges in the same slot share an entry. Its trace is what a fixed window would hold.
@@ -49,6 +49,8 @@ func (*slidingWindow) trace(s *State, l *ratelimit.Limit, _, now int64) int64 {
 	}
 	return min(entries[len(entries)-1].total-entries[older-1].total, s.Units)
 }
+
+func (*slidingWindow) Shape(l *ratelimit.Limit, _ int64) Shape { return Shape{slots(l)} }
 
 // Parse reads a slot, its count, and the counts of the slots before it.
 func (*slidingWindow) Parse(s *State, fields []int64) bool {

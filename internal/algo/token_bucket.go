@@ -9,27 +9,27 @@ import (
 var tokenBucketKind = Kind{Letter: 't', Twin: "token_bucket", Leasable: true, rules: &tokenBucket{}}
 
 // tokenBucket keeps a level that drains steadily. Its trace is when the level was last written.
-type tokenBucket struct{}
+type tokenBucket struct{ shapeless }
 
 func (*tokenBucket) advance(s *State, l *ratelimit.Limit, now int64) (restamped bool) {
 	if !s.IsZero() {
 		restamped = now < s.Stamp
-		s.Level = s.minus(drained(max(now-s.Stamp, 0), s.Rate, period(l)), period(l))
+		s.Level = s.minus(drained(max(now-s.Stamp, 0), s.Term, period(l)), period(l))
 	}
 	if s.Stamp = now; s.IsZero() {
-		s.Rate = l.Count()
+		s.Term = l.Count()
 	}
 	return restamped
 }
 
 // takeRate moves a bucket to l's rate, and reports whether that is a change. A lower rate
 // waits for a call that is admitted under it, so that usage from a larger plan drains at
-// that plan's rate. Other algorithms have no Rate.
+// that plan's rate.
 func (s *State) takeRate(l *ratelimit.Limit, admitted bool) bool {
-	if s.Rate == 0 || s.Rate == l.Count() || s.Rate > l.Count() && !admitted {
+	if s.Term == l.Count() || !l.Algorithm().IsBucket() || s.Term > l.Count() && !admitted {
 		return false
 	}
-	s.Rate = l.Count()
+	s.Term = l.Count()
 	return true
 }
 
@@ -67,7 +67,7 @@ func (*tokenBucket) refund(s *State, l *ratelimit.Limit, cost int64, earlier Ear
 	if now < earlier.At {
 		return
 	}
-	mark := earlier.Mark.minus(drained(now-earlier.At, max(earlier.Rate, s.Rate), period(l)), period(l))
+	mark := earlier.Mark.minus(drained(now-earlier.At, max(earlier.Rate, s.Term), period(l)), period(l))
 	if earlier.OnlyLast && !s.atMost(mark) {
 		return // the next caller would be given the turn of one who booked since
 	}
@@ -75,7 +75,7 @@ func (*tokenBucket) refund(s *State, l *ratelimit.Limit, cost int64, earlier Ear
 }
 
 func (*tokenBucket) until(s *State, l *ratelimit.Limit, room Level, _ int64) int64 {
-	return drainTime(s.minus(room, period(l)), s.Rate, period(l))
+	return drainTime(s.minus(room, period(l)), s.Term, period(l))
 }
 
 func (*tokenBucket) trace(_ *State, _ *ratelimit.Limit, written, _ int64) int64 { return written }
@@ -84,7 +84,7 @@ func (*tokenBucket) Parse(s *State, fields []int64) bool {
 	if len(fields) != 4 || fields[3] <= 0 {
 		return false
 	}
-	s.Units, s.Part, s.Stamp, s.Rate = fields[0], fields[1], fields[2], fields[3]
+	s.Units, s.Part, s.Stamp, s.Term = fields[0], fields[1], fields[2], fields[3]
 	return true
 }
 

@@ -4,7 +4,7 @@ import "github.com/ratelimit/ratelimit"
 
 // window is what the windows and the log have in common: each charge counts in full
 // until its step is a Period old, and nothing is booked ahead.
-type window struct{}
+type window struct{ shapeless }
 
 func (window) room(l *ratelimit.Limit, cost, _ int64) Level { return Level{Units: l.Capacity() - cost} }
 
@@ -40,6 +40,6 @@ func (window) Date(l *ratelimit.Limit, until int64) int64 {
 	return Of(l).StepEnd(l, until-1) - period(l)
 }
 
-func (w window) assume(s *State, l *ratelimit.Limit, total float64, until, now int64) {
-	Of(l).add(s, l, max(Ceil(total)-s.Units, 0), min(w.Date(l, until), now), now)
+func (window) assume(s *State, l *ratelimit.Limit, total float64, until, now int64) {
+	Of(l).add(s, l, max(Ceil(total)-s.Units, 0), min(Of(l).Date(l, until), now), now)
 }

@@ -42,9 +42,8 @@ func Set(h http.Header, d *ratelimit.Decision) {
 	count, remaining := strconv.FormatInt(l.Count(), 10), strconv.FormatInt(d.Remaining, 10)
 	reset := strconv.FormatInt(Seconds(cmp.Or(d.RetryAfter, d.ResetAfter)), 10)
 	more := strconv.FormatInt(Seconds(cmp.Or(d.RetryAfter, d.MoreAfter)), 10)
-	window := ""
-	if l.Period()%time.Second == 0 { // w cannot say anything else
-		window = ";w=" + strconv.FormatInt(Seconds(l.Period()), 10)
+	if l.Algorithm() == ratelimit.Concurrency { // which has no window to reset
+		reset = more
 	}
 
 	values := make([]string, 0, 6) // one allocation for all the fields
@@ -52,7 +51,7 @@ func Set(h http.Header, d *ratelimit.Decision) {
 		values = append(values, value)
 		h[name] = slices.Clip(values[len(values)-1:])
 	}
-	set(policyName, name+";q="+count+window)
+	set(policyName, name+";q="+count+windowOf(d))
 	set(stateName, name+";r="+remaining+";t="+more)
 	set(limitName, count)
 	set(remainingName, remaining)
@@ -60,6 +59,22 @@ func Set(h http.Header, d *ratelimit.Decision) {
 	if d.RetryAfter > 0 {
 		set(retryAfterName, reset)
 	}
+}
+
+// windowOf returns the rest of a policy: its window, or for slots its unit.
+func windowOf(d *ratelimit.Decision) string {
+	period := d.Limit.Period()
+	if d.Limit.Calendar() != 0 && d.Receipt.At != 0 {
+		start, end := d.Limit.Window(time.UnixMicro(d.Receipt.At))
+		period = end.Sub(start)
+	}
+	switch {
+	case d.Limit.Algorithm() == ratelimit.Concurrency:
+		return `;qu="concurrent-requests"`
+	case period%time.Second != 0: // w cannot say that
+		return ""
+	}
+	return ";w=" + strconv.FormatInt(Seconds(period), 10)
 }
 
 // leavesAtMost reports whether h describes a limit with no more than some units remaining.

@@ -33,11 +33,12 @@ func (l *Logger) Warn(topic, message string, args ...any) {
 	}
 }
 
-var hourly = New(nil, time.Hour)
+// Hourly is for what may be a slip in a caller or a policy.
+var Hourly = New(nil, time.Hour)
 
 // NoKey logs that requests lack what they are keyed by, which is usually a slip in its name.
 func NoKey(missing string) {
-	hourly.Warn(missing, "ratelimit: requests without a key share one quota", "missing", missing)
+	Hourly.Warn(missing, "ratelimit: requests without a key share one quota", "missing", missing)
 }
 
 // StoreFailed logs why a request got no decision.

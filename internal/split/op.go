@@ -78,7 +78,7 @@ func MarkThenAdjust(ctx context.Context, store ratelimit.Store, op *ratelimit.Op
 	if op.Err = mark[0].Err; op.Err != nil {
 		return
 	} else if !Passed(&mark[0]) {
-		adjust[0].Verb, adjust[0].Claims = ratelimit.VerbRefund, []ratelimit.Claim{op.Claims[1].N(0)} // for its figures
+		adjust[0] = ratelimit.Op{Verb: ratelimit.VerbRefund, Claims: []ratelimit.Claim{op.Claims[1].N(0)}, Decisions: op.Decisions[1:2]} // for its figures
 	}
 	Insist(store, adjust, insistFor)
 	if op.Err = adjust[0].Err; errors.Is(op.Err, ratelimit.ErrNotRun) && Passed(&mark[0]) {

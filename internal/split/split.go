@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
 )
 
 // Parts is an operation divided by where its claims are held. It shares no memory with the whole.
@@ -33,10 +34,22 @@ func By[P comparable](op *ratelimit.Op, place func(claim int) P) *Parts[P] {
 		p.Ops[n].Claims = append(p.Ops[n].Claims, c)
 		p.Ops[n].Decisions = append(p.Ops[n].Decisions, op.Decisions[i])
 	}
-	if len(op.Claims) == 1 {
+	for n := 0; n < len(p.Ops) && len(p.Ops) > 1 && op.Verb == ratelimit.VerbAllow; n++ {
+		withholdBans(p.Ops[n].Claims)
+	}
+	if algo.MayBook(op) {
 		p.Ops[0].MaxDelay = op.MaxDelay
 	}
 	return p
+}
+
+// withholdBans leaves banning to the Limiter. A part may be denied by a charge that is about to be undone.
+func withholdBans(claims []ratelimit.Claim) {
+	for i, c := range claims {
+		if algo.IsBan(c) {
+			claims[i] = c.N(0)
+		}
+	}
 }
 
 // Gather gives whole the results of its parts, which have run.

@@ -109,12 +109,16 @@ func (s *server) byAttributes(t target) (claims []ratelimit.Claim, _ error) {
 				return nil, web.Errorf(http.StatusBadRequest, "the key of %q needs the attribute %q", t.Limit, name)
 			}
 		}
-		return []ratelimit.Claim{cmp.Or(rule.LimitFor(attributes), rule.Limit).For(rule.KeyOf(attributes))}, nil
+		limit, err := rule.LimitFor(attributes)
+		return []ratelimit.Claim{cmp.Or(limit, rule.Limit).For(rule.KeyOf(attributes))}, api.BadRequest(err)
 	} else if t.Limit != "" {
 		return nil, web.Errorf(http.StatusNotFound, "the policy has no limit named %q", t.Limit)
 	}
 	// Limits that these attributes do not key, such as a global one, are not this caller's to reset.
-	request := s.Policy.Rules().Request(attributes, 1)
+	request, err := s.Policy.Rules().Request(attributes, policy.Costs{Rest: 1})
+	if err != nil {
+		return nil, api.BadRequest(err)
+	}
 	claims = slices.DeleteFunc(slices.Concat(request.Claims, request.Shadow), func(c ratelimit.Claim) bool { return c.Key() == "" })
 	if len(claims) == 0 {
 		return nil, web.Errorf(http.StatusNotFound, "no limit matches those attributes and is keyed by them")
@@ -135,7 +139,8 @@ func (s *server) byKey(name, key string, claim func(*ratelimit.Limit, string) ra
 			attributes.Set(rule.Key[0], key) // so that an IPv6 address finds its /64
 			key = rule.KeyOf(attributes)
 		}
-		return []ratelimit.Claim{claim(cmp.Or(rule.LimitFor(attributes), rule.Limit), key)}, nil
+		limit, err := rule.LimitFor(attributes)
+		return []ratelimit.Claim{claim(cmp.Or(limit, rule.Limit), key)}, api.BadRequest(err)
 	default:
 		return []ratelimit.Claim{claim(rule.Limit, key)}, nil
 	}

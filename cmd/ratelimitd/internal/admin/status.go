@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/api"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/web"
 )
@@ -40,6 +41,8 @@ type limitStatus struct {
 	Algorithm string   `json:"algorithm"`
 	Count     int64    `json:"count"`
 	Period    int64    `json:"period_ms"`
+	Calendar  string   `json:"calendar,omitzero"`
+	Ban       int64    `json:"ban_ms,omitzero"`
 	Key       []string `json:"key"`
 	Shadow    bool     `json:"shadow"`
 	Allowed   int64    `json:"allowed"`
@@ -98,7 +101,10 @@ func (s *server) limits() (limits []*limitStatus) {
 		}
 	}
 	addRule := func(l *ratelimit.Limit, key []string, shadow bool) {
-		add(&limitStatus{Name: l.Name(), Algorithm: l.Algorithm().String(), Count: l.Count(), Period: l.Period().Milliseconds(), Key: key, Shadow: shadow})
+		add(&limitStatus{
+			Name: l.Name(), Algorithm: l.Algorithm().String(), Count: l.Count(), Period: l.Period().Milliseconds(),
+			Calendar: api.CalendarOf(l), Ban: l.Spec().Ban.Milliseconds(), Key: key, Shadow: shadow,
+		})
 	}
 	for _, r := range s.Policy.Rules().Rules {
 		addRule(r.Limit, r.Key, r.Shadow)

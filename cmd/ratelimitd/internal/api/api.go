@@ -61,7 +61,10 @@ func New(opts Options) Routes {
 		"/v1/allow":  s.decide(ratelimit.VerbAllow),
 		"/v1/peek":   s.decide(ratelimit.VerbPeek),
 		"/v1/charge": s.decide(ratelimit.VerbCharge),
+		"/v1/usage":  s.usage,
+		"/v1/settle": s.settle,
 		"/v1/refund": s.refund,
+		"/v1/renew":  s.renew,
 	} {
 		mux.Handle("POST "+path, web.Guard(opts.Token, handler))
 	}

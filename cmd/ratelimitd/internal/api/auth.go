@@ -1,10 +1,12 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 	"net/netip"
 	"strings"
 
+	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/web"
 	"github.com/ratelimit/ratelimit/internal/clientip"
@@ -22,7 +24,10 @@ func (s *server) auth(asker proxy) web.Handler {
 		if err != nil {
 			return err
 		}
-		request := p.Request(attributes, 1)
+		request, err := p.Request(attributes, policy.Costs{Rest: 1})
+		if err := cmp.Or(BadRequest(err), unenforceable(p, request.Claims), unenforceable(p, request.Shadow)); err != nil {
+			return s.refuse("limit", err)
+		}
 		request.MaxQueue = asker.patience(r)
 		ticket, err := s.Limiter.Admit(r.Context(), request)
 		if err == nil && (ticket.Allowed || ticket.Unavailable) {
@@ -36,6 +41,20 @@ func (s *server) auth(asker proxy) web.Handler {
 		}
 		return nil
 	}
+}
+
+// unenforceable says why forward auth cannot apply one of some claims' limits, if it cannot.
+func unenforceable(p *policy.Policy, claims []ratelimit.Claim) error {
+	const advice = "use the JSON API, or give the limit a match that excludes proxied requests"
+	for _, c := range claims {
+		switch name := c.Limit().Name(); {
+		case c.Limit().Algorithm() == ratelimit.Concurrency:
+			return web.Errorf(http.StatusNotImplemented, "%q is a concurrency limit, and forward auth never sees a request end; %s", name, advice)
+		case p.Rule(name).Cost != "":
+			return web.Errorf(http.StatusNotImplemented, "%q is charged the cost %q, which forward auth is not told; %s", name, p.Rule(name).Cost, advice)
+		}
+	}
+	return nil
 }
 
 func (s *server) forwardedAttributes(r *http.Request, asker proxy, p *policy.Policy) (policy.Attributes, error) {

@@ -31,6 +31,68 @@ paths:
       summary: Record usage even past the limit. A 429 was recorded too, so do not retry it
       requestBody: {$ref: "#/components/requestBodies/Request"}
       responses: *decisions
+  /v1/usage:
+    post:
+      operationId: usage
+      summary: Give each limit's figures, with a 200 even if the quota is spent
+      requestBody: {$ref: "#/components/requestBodies/Request"}
+      responses: *decisions
+  /v1/settle:
+    post:
+      operationId: settle
+      summary: Correct a receipt's costs, free its slots and reset the limits named. A repeat changes nothing
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [receipt]
+              properties:
+                receipt: {type: string}
+                cost: {type: integer, format: int64, minimum: 0, description: The real cost under the limits that costs does not price. The default is what was charged.}
+                costs: &costs
+                  type: object
+                  description: The cost under the limits that name it.
+                  additionalProperties: {type: integer, format: int64, minimum: 0}
+                reset: {type: array, items: {type: string}, description: Limits under which to forget the key's usage and bans.}
+      responses:
+        "200": {$ref: "#/components/responses/Decision"}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "403": {$ref: "#/components/responses/Problem"}
+        "410": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
+  /v1/renew:
+    post:
+      operationId: renew
+      summary: Keep a receipt's slots for another period. A 410 means that they are lost
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [receipt]
+              properties:
+                receipt: {type: string}
+      responses:
+        "200":
+          description: The slots are kept.
+          content:
+            application/json:
+              schema: {type: object, additionalProperties: false, required: [renewed], properties: {renewed: {type: boolean}}}
+        "400": {$ref: "#/components/responses/Problem"}
+        "401": {$ref: "#/components/responses/Problem"}
+        "403": {$ref: "#/components/responses/Problem"}
+        "410": {$ref: "#/components/responses/Problem"}
+        "413": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Problem"}
   /v1/refund:
     post:
       operationId: refund
@@ -52,6 +114,7 @@ paths:
         "401": {$ref: "#/components/responses/Problem"}
         "403": {$ref: "#/components/responses/Problem"}
         "409": {$ref: "#/components/responses/Problem"}
+        "410": {$ref: "#/components/responses/Problem"}
         "413": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Problem"}
@@ -70,6 +133,7 @@ paths:
         "429": {$ref: "#/components/responses/Problem"}
         "400": {$ref: "#/components/responses/Problem"}
         "403": {$ref: "#/components/responses/Problem"}
+        "501": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Problem"}
   /v1/auth/nginx:
     parameters: *forwarded
@@ -82,6 +146,7 @@ paths:
         "403": {$ref: "#/components/responses/Problem"}
         "400": {$ref: "#/components/responses/Problem"}
         "421": {$ref: "#/components/responses/Problem"}
+        "501": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Problem"}
   /v1/auth/ingress-nginx:
     parameters:
@@ -134,7 +199,9 @@ components:
                 additionalProperties:
                   nullable: true
                   oneOf: [{type: string, maxLength: 8192}, {type: integer}, {type: boolean}]
-              cost: {type: integer, format: int64, minimum: 0, default: 1}
+              cost: {type: integer, format: int64, minimum: 0, default: 1, description: The cost under the limits that costs does not price.}
+              costs: *costs
+              up_to: {type: boolean, description: For allow only. Charges as much of the cost as fits now.}
               max_wait:
                 type: string
                 example: 250ms
@@ -171,12 +238,15 @@ components:
               message: {type: string, description: Only in a 429.}
               allowed: {type: boolean}
               never: {type: boolean, description: "Denied, and waiting cannot help."}
+              granted: {type: integer, format: int64, description: "With up_to, how much was charged."}
+              repeat: {type: boolean, description: The receipt had been settled already.}
+              banned_for_ms: {type: integer, format: int64}
               remaining: {type: integer, format: int64, nullable: true, description: Null if no limit is enforced.}
               retry_after_ms: {type: integer, format: int64}
               reset_after_ms: {type: integer, format: int64}
               delay_ms: {type: integer, format: int64}
               degraded: {type: boolean, description: The fallback answered.}
-              receipt: {type: string, description: "For refund, if anything was charged. Keep it from end users."}
+              receipt: {type: string, description: "For settle, renew and refund, if any limit applied. Keep it from end users."}
               limits:
                 type: array
                 items:
@@ -189,6 +259,9 @@ components:
                     shadow: {type: boolean}
                     count: {type: integer, format: int64}
                     period_ms: {type: integer, format: int64}
+                    calendar: {type: string, enum: [day, week, month, year]}
+                    resets_at: {type: string, format: date-time, description: When the calendar period ends.}
+                    banned_for_ms: {type: integer, format: int64}
                     used: {type: integer, format: int64, description: Charges can take it past the count.}
                     remaining: {type: integer, format: int64}
                     retry_after_ms: {type: integer, format: int64}

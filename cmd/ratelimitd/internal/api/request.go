@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -23,8 +24,64 @@ const (
 
 type request struct {
 	Attributes map[string]Value `json:"attributes"`
-	Cost       *cost            `json:"cost"`
-	MaxWait    string           `json:"max_wait"`
+	prices     `json:",inline"`
+	MaxWait    string `json:"max_wait"`
+	UpTo       bool   `json:"up_to"`
+}
+
+type prices struct {
+	Cost  *cost            `json:"cost"`
+	Costs map[string]*cost `json:"costs"`
+}
+
+// read checks the costs against those that a policy names. otherwise is the cost if none is given.
+func (p *prices) read(known []string, otherwise int64) (costs policy.Costs, err error) {
+	if costs.Rest, err = p.Cost.or(otherwise); err != nil || len(p.Costs) == 0 {
+		return costs, err
+	}
+	costs.Named = make(map[string]int64, len(p.Costs))
+	for written, amount := range p.Costs {
+		name := strings.ToLower(written)
+		switch _, twice := costs.Named[name]; {
+		case !slices.Contains(known, name):
+			return costs, web.Errorf(http.StatusBadRequest, "no limit has the cost %.200q; the policy's costs are %q", written, known)
+		case twice:
+			return costs, web.Errorf(http.StatusBadRequest, "cost %q is given twice, in different letter case", written)
+		case amount == nil || *amount < 0:
+			return costs, web.Errorf(http.StatusBadRequest, "cost %q must be a number, and not negative", written)
+		}
+		costs.Named[name] = int64(*amount)
+	}
+	return costs, nil
+}
+
+// BadRequest makes the policy's complaint about a request a 400. It passes nil on.
+func BadRequest(err error) error {
+	if err == nil {
+		return nil
+	}
+	return web.Errorf(http.StatusBadRequest, "%v", err)
+}
+
+// ask reads a body, and returns what it asks of the limiter.
+func (s *server) ask(w http.ResponseWriter, r *http.Request, verb ratelimit.Verb) (asked ratelimit.Request, costs policy.Costs, err error) {
+	var req request
+	if err := web.Read(w, r, &req); err != nil {
+		return asked, costs, err
+	}
+	p := s.Policy()
+	attributes, badAttribute := ReadAttributes(req.Attributes)
+	costs, badCost := req.read(p.Costs, 1)
+	maxWait, badWait := req.maxWait(verb)
+	if err := cmp.Or(badAttribute, badCost, badWait); err != nil {
+		return asked, costs, err
+	}
+	asked, err = p.Request(attributes, costs)
+	asked.Verb, asked.MaxQueue, asked.UpTo = verb, maxWait, req.UpTo
+	if len(asked.Claims) == 1 && asked.Claims[0].Limit().Algorithm().IsBucket() {
+		asked.MaxWait = maxWait
+	}
+	return asked, costs, BadRequest(err)
 }
 
 // Value is an attribute's value. An id or a flag counts as its text, and null as no attribute.
@@ -103,6 +160,8 @@ func (r *request) maxWait(verb ratelimit.Verb) (time.Duration, error) {
 		return 0, web.Errorf(http.StatusBadRequest, `max_wait must be a duration such as "250ms" or "2s"`)
 	case wait > 0 && verb != ratelimit.VerbAllow:
 		return 0, web.Errorf(http.StatusBadRequest, "max_wait applies only to /v1/allow")
+	case r.UpTo && (wait > 0 || verb != ratelimit.VerbAllow):
+		return 0, web.Errorf(http.StatusBadRequest, "up_to applies only to /v1/allow, and without max_wait")
 	}
 	return wait, nil
 }

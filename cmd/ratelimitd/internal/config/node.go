@@ -138,6 +138,9 @@ func (n Node) child(field string, y *yaml.Node) Node {
 // IsIndented reports whether n is written as indented lines, and not in brackets.
 func (n Node) IsIndented() bool { return n.Present() && n.yaml.Style&yaml.FlowStyle == 0 }
 
+// IsMapping reports whether n has fields.
+func (n Node) IsMapping() bool { return n.Present() && n.yaml.Kind == yaml.MappingNode }
+
 // Present reports whether n was given a value.
 func (n Node) Present() bool {
 	return n.yaml != nil && n.doc.err == nil && n.yaml.ShortTag() != "!!null"

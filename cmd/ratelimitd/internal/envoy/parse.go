@@ -30,6 +30,8 @@ type Settings struct {
 	Atomic bool
 	// Shadow lets every request pass. Each descriptor's status still says whether it is over.
 	Shadow bool
+	// CalendarMonth makes the unit month the calendar's, in UTC, and not 30 days.
+	CalendarMonth bool
 	// Headers, if set, describe the descriptor that is nearest its limit.
 	Headers *HeaderNames
 }
@@ -46,7 +48,7 @@ func (s Settings) Parse(files []config.File) (*Config, error) {
 		name := f.Need("domain").Text()
 		d := p.domains[name]
 		if d == nil {
-			d = &domain{name: "envoy/" + name, atomic: s.Atomic, shadow: s.Shadow}
+			d = &domain{name: "envoy/" + name, atomic: s.Atomic, shadow: s.Shadow, settings: s}
 		} else if !s.Merge {
 			f.Get("domain").Fail("%q is also in another file; to join them, give --envoy-merge-domains", name)
 		}
@@ -151,13 +153,16 @@ func (p *parser) rule(descriptor config.Fields, name string) *Rule {
 	}
 	if !f.Get("period").Present() {
 		u, ok := unitNamed(strings.TrimSpace(f.Need("unit").Text()))
-		if spec.Period = u.length; !ok {
+		if spec = p.settings.withPeriod(spec, u, 1); !ok {
 			f.Get("unit").Fail("%q is not second, minute, hour, day, week, month or year", f.Get("unit").Text())
 		}
 	} else if f.Get("unit").Present() {
 		f.Get("period").Fail("cannot be given with unit")
 	}
 	if r.Limit = f.Limit(spec); r.Limit != nil {
+		if r.Limit.Algorithm() == ratelimit.Concurrency {
+			f.Get("algorithm").Fail("Envoy does not say when a request ends, so it cannot hold slots; use its circuit breakers")
+		}
 		r.wire, p.Rules = onWire(r.name, r.Limit), append(p.Rules, r)
 	}
 	return r

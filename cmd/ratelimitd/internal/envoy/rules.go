@@ -32,6 +32,7 @@ type domain struct {
 	root                    node
 	name                    string // starts the names of its limits
 	atomic, headers, shadow bool
+	settings                Settings
 }
 
 // node is a place in a domain's tree of descriptors.

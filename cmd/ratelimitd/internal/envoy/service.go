@@ -156,7 +156,8 @@ func (d *domain) override(o *commonv3.RateLimitDescriptor_RateLimitOverride, mat
 	if !ok || multiplier < 1 || multiplier > 366*day/u.length {
 		return nil, status.Errorf(codes.InvalidArgument, "a limit override's period is %d times %v, and must be from a second to 366 days", int64(multiplier), o.GetUnit())
 	}
-	spec := ratelimit.Spec{Name: d.name + ".(override)", Algorithm: ratelimit.FixedWindow, Count: int64(o.GetRequestsPerUnit()), Period: multiplier * u.length}
+	spec := ratelimit.Spec{Name: d.name + ".(override)", Algorithm: ratelimit.FixedWindow, Count: int64(o.GetRequestsPerUnit())}
+	spec = d.settings.withPeriod(spec, u, multiplier)
 	if matched != nil && matched.Limit != nil {
 		spec.Name = matched.Limit.Name()
 	}

@@ -32,6 +32,16 @@ func unitNamed(name string) (unit, bool) {
 	return units[max(i, 0)], i >= 0
 }
 
+// withPeriod returns spec with a period of some units.
+func (s Settings) withPeriod(spec ratelimit.Spec, u unit, times time.Duration) ratelimit.Spec {
+	if s.CalendarMonth && u.wire == rlsv3.RateLimitResponse_RateLimit_MONTH && times == 1 {
+		spec.Calendar = ratelimit.Month
+	} else {
+		spec.Period = times * u.length
+	}
+	return spec
+}
+
 // onWire describes a limit in the longest unit that divides its period. No unit divides part of a second.
 func onWire(name string, l *ratelimit.Limit) *rlsv3.RateLimitResponse_RateLimit {
 	wire := &rlsv3.RateLimitResponse_RateLimit{Name: name, RequestsPerUnit: saturate(l.Count())}

@@ -75,3 +75,24 @@ func TestARespelledCredentialOrHostIsOneKey(t *testing.T) {
 		assert.Equal(t, first, second)
 	}
 }
+
+func TestAMistakeInACalendarBanOrCostNamesItsField(t *testing.T) {
+	for fields, want := range map[string]string{
+		"period: monthly":                              "nor day, week, month or year",
+		"period: month, algorithm: token_bucket":       "algorithm: token_bucket: a period of a month needs a fixed_window",
+		"period: month, time_zone: europe/berlin2":     `time_zone: "europe/berlin2" is not the name of a time zone`,
+		"period: 1d, time_zone: UTC":                   "time_zone: needs a period of day",
+		"period: day, starts: 2026-01-31":              "starts: needs a period of week",
+		"period: month, starts: 2026-02-31":            "starts: \"2026-02-31\" is not a date",
+		"period: month, time_zone: {atribute: zone}":   "atribute: unknown field",
+		"period: 1m, ban: 1h, max_ban: 1m":             "max_ban: 1m0s: must be from the ban",
+		"period: 1m, max_ban: 1m":                      "max_ban: 1m0s: needs a ban",
+		"period: 1m, ban: 60":                          `ban: "60" is not a duration`,
+		"period: 1m, cost: 5":                          "cost: must be a name",
+		"period: 1m, algorithm: concurrency, burst: 2": "burst: 2: only buckets",
+	} {
+		_, err := policy.Parse([]config.File{{Name: "p.yaml", Text: "limits:\n- {name: a, count: 1, " + fields + "}"}})
+		require.ErrorContains(t, err, want)
+		assert.ErrorContains(t, err, "p.yaml:2: ")
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
@@ -18,7 +19,7 @@ const (
 	maxNameLen = 200
 )
 
-var ruleFields = []string{"name", "match", "key", "algorithm", "count", "period", "burst", "slots", "shadow", "overrides"}
+var ruleFields = []string{"name", "match", "key", "algorithm", "count", "period", "burst", "slots", "time_zone", "starts", "ban", "max_ban", "cost", "shadow", "overrides"}
 
 // Parse reads one policy file.
 func Parse(files []config.File) (*Policy, error) {
@@ -33,7 +34,7 @@ func Check(file config.File) (*Policy, error) { return (&parser{thorough: true})
 
 func (p *parser) parse(file config.File) (*Policy, error) {
 	root := config.Parse(file)
-	p.policy, p.reads = new(Policy), map[string]bool{}
+	p.policy, p.reads = &Policy{byName: map[string]*Rule{}}, map[string]bool{}
 	limits := root.Fields("limits").Need("limits")
 	var matches []match
 	for i, item := range limits.Items() {
@@ -82,22 +83,43 @@ func (p *parser) rule(f config.Fields, m match) {
 		r.Key = append(r.Key, p.attribute(attribute, attribute.Text()))
 	}
 	base := r.Limit.Spec()
+	base.TimeZone = nil
 	base.Burst = f.Get("burst").Int() // unless one was given, it follows an override's count
+	if !f.Get("max_ban").Present() {
+		base.MaxBan = 0
+	}
+	if cost := f.Get("cost"); cost.Present() || cost.Blank() {
+		r.Cost = p.costName(cost)
+	}
 	var matches []match
 	overrides := f.Get("overrides").Items()
 	for _, item := range overrides {
-		o := item.Fields("match", "unlimited", "count", "period", "burst", "algorithm", "slots")
+		o := item.Fields("match", "unlimited", "count", "period", "burst", "algorithm", "slots", "ban", "max_ban")
 		matches, r.overrides = append(matches, p.match(o.Need("match"))), append(r.overrides, p.override(o, base))
 	}
+	r.edges = p.edges(f)
+	r.edges.check(f, append([]*ratelimit.Limit{r.Limit}, r.overrides...))
 	if r.index = newIndex(matches); name.Err() != nil {
 		return
 	}
+	r.Limit, _ = r.edges.place(r.Limit, nil) // which fails only for an attribute
 	for i := 0; p.thorough && i < len(overrides); i++ {
 		if why := r.whyNever(i); why != "" {
 			overrides[i].Warn("this one can never apply: %s", why)
 		}
 	}
-	p.policy.Rules = append(p.policy.Rules, r)
+	p.policy.Rules, p.policy.byName[r.Limit.Name()] = append(p.policy.Rules, r), r
+}
+
+func (p *parser) costName(n config.Node) string {
+	name := strings.ToLower(strings.TrimSpace(n.Text()))
+	if _, err := strconv.ParseFloat(name, 64); err == nil || name == "" {
+		n.Fail("must be a name, such as tokens; each request gives the amount in its costs")
+	}
+	if !slices.Contains(p.policy.Costs, name) {
+		p.policy.Costs = append(p.policy.Costs, name)
+	}
+	return name
 }
 
 func (p *parser) override(f config.Fields, spec ratelimit.Spec) *ratelimit.Limit {

@@ -101,7 +101,7 @@ func Read(w http.ResponseWriter, r *http.Request, v any) error {
 	}
 	want, ok := errors.AsType[MustBe](err)
 	if !ok {
-		want = map[reflect.Kind]MustBe{reflect.String: "a string", reflect.Int64: "a whole number that fits 64 bits"}[e.GoType.Kind()]
+		want = map[reflect.Kind]MustBe{reflect.String: "a string", reflect.Int64: "a whole number that fits 64 bits", reflect.Bool: "true or false", reflect.Slice: "a list"}[e.GoType.Kind()]
 	}
 	return Errorf(http.StatusBadRequest, "%s must be %s", cmp.Or(strings.ReplaceAll(strings.TrimPrefix(string(e.JSONPointer), "/"), "/", "."), "the body"), cmp.Or(want, "an object"))
 }

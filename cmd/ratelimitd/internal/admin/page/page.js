@@ -81,12 +81,13 @@ function record(limits, seconds) {
   limits.forEach((limit) => histories.set(limit.name, limit));
 }
 
-function fillLimit(row, { name, shadow, algorithm, count, period_ms, allowed, denied, key, keyless, points }) {
+function fillLimit(row, { name, shadow, algorithm, count, period_ms, calendar, ban_ms, allowed, denied, key, keyless, points }) {
   const now = points.at(-1) ?? { allowed: 0, denied: 0 };
   const verb = shadow ? "would be denied" : "denied";
+  const span = algorithm === "concurrency" ? "at a time" : `per ${calendar ?? duration(period_ms)}`;
   $(".name", row).textContent = name;
   $(".tag", row).hidden = !shadow;
-  $(".spec", row).textContent = algorithm && `${number(count)} per ${duration(period_ms)}, ${algorithm}`;
+  $(".spec", row).textContent = algorithm && `${number(count)} ${span}, ${algorithm}${ban_ms ? `, bans for ${duration(ban_ms)}` : ""}`;
   $(".now", row).textContent = `${number(now.allowed)}/s allowed, ${number(now.denied)}/s ${verb}`;
   $(".now", row).classList.toggle("bad", now.denied > 0 && !shadow);
   $(".totals", row).textContent = `${number(allowed)} allowed, ${number(denied)} ${verb} in all`;
@@ -134,7 +135,7 @@ async function act(path, target) {
   try {
     const [usage] = (await call(path, target)).limits;
     const wasReset = path === "v1/reset";
-    const blocked = histories.get(usage.name)?.shadow ? "Would be blocked" : "Blocked";
+    const blocked = histories.get(usage.name)?.shadow ? "Would be blocked" : usage.banned_for_ms ? "Banned" : "Blocked";
     const state = usage.allowed ? "Not blocked" : usage.retry_after_ms ? `${blocked} for ${duration(usage.retry_after_ms)} more` : `${blocked} outright`;
     shown = target;
     $("#result-key").textContent = keyText(usage.key);

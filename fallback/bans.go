@@ -1,0 +1,59 @@
+package fallback
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/algo"
+)
+
+// A ban is not divided into shares. A record's reading is the whole of it, and a ban
+// that begins here is one more thing that the primary is missing, as if it had lost it.
+
+// testBan says in d whether c's key is banned. It first bans the key if strike is set, and c has a cost.
+func (s *Store) testBan(j *judge, h held, c ratelimit.Claim, strike bool, d *ratelimit.Decision) {
+	j.ask.Set(ratelimit.VerbAllow, c, 0)
+	j.ask.Read(algo.BanOf(c.Limit(), h.known), j.now)
+	j.ask.After(strike)
+	j.ask.Settle(false, j.now, d)
+	if begins := d.Allowed && d.Used == ratelimit.BanInForce; begins {
+		h.known, h.open(j.now).lost = algo.ReadingOf(d), true
+		h.rank(d)
+		s.listIfOwing(h, c)
+	}
+	d.Degraded, d.Receipt.Cost = true, 0
+}
+
+// withholdBans keeps op from banning a key whose usage in the primary may be too high. What is restored after
+// a loss counts for as long as it might, and what is written back to a bucket has drained only at a share's rate.
+func (s *Store) withholdBans(op *ratelimit.Op) {
+	for i, c := range op.Claims {
+		if !algo.IsBan(c) || c.Cost() == 0 {
+			continue
+		}
+		guarded, health := c.Limit().Guarded(), s.shards.of(c).health()
+		lasts := time.Duration(min(float64(guarded.Capacity())/algo.Rate(guarded), float64(ratelimit.Forever/2000)))*time.Microsecond + 2*grace
+		restored := s.clock.now() < health.emptiedAt+lasts.Microseconds()
+		if writtenBack := guarded.Algorithm().IsBucket() && time.Since(health.backAt) < lasts; restored || writtenBack {
+			op.Claims[i] = c.N(0)
+		}
+	}
+}
+
+// reconcileBan lifts a ban that began in a late answer, and not here. Calls that were held up arrive all at once, and look like a burst.
+func (s *Store) reconcileBan(c ratelimit.Claim, here, there *ratelimit.Decision) {
+	if begun := there.Allowed; !begun || here.Used == ratelimit.BanInForce {
+		return
+	}
+	h := s.lock(c)
+	defer h.unlock()
+	h.open(s.clock.now()).postpone(refundOf(ratelimit.VerbRefund, c, *there, 0))
+	s.listIfOwing(h, c)
+}
+
+// banPayment tells the primary of the ban that a record holds.
+func (r *record) banPayment(c ratelimit.Claim) payment {
+	ban := algo.BanOf(c.Limit(), r.known)
+	began := ratelimit.Decision{Receipt: ratelimit.Receipt{At: ban.Stamp - ban.Term}}
+	return payment{op: newOp(ratelimit.VerbRaise, c.N(ban.Term/1000), began)}
+}

@@ -1,0 +1,255 @@
+package fallback_test
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
+)
+
+// crowd is the work that holds one key's slots, as it really is.
+type crowd struct {
+	sync.Mutex
+	running, admitted int64
+	mostCalm, most    int64
+}
+
+func (c *crowd) add(n int64, calm bool) {
+	c.Lock()
+	defer c.Unlock()
+	c.running, c.admitted = c.running+n, c.admitted+max(n, 0)
+	if c.most = max(c.most, c.running); calm && n > 0 {
+		c.mostCalm = max(c.mostCalm, c.running)
+	}
+}
+
+// TestSimulationOfSlots runs holders through each kind of trouble. In half the histories their tickets
+// travel, and are renewed and ended on any instance.
+func TestSimulationOfSlots(t *testing.T) {
+	for seed := range *seeds {
+		t.Run(strconv.Itoa(seed), func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				s := newScenario(seed)
+				s.cost, s.limit = 1, newLimit(ratelimit.Concurrency, pick[int64](s.random, 1, 5, 40), pick(s.random, 3*time.Second, time.Minute))
+				if s.playSlots(t, seed%2 == 0); t.Failed() {
+					t.Logf("%v", s)
+				}
+			})
+		})
+	}
+}
+
+func (s *scenario) playSlots(t *testing.T, travels bool) {
+	const meanHold = 700 * time.Millisecond
+	server, claim, count := redistest.NewMemory(nil), s.limit.For("k"), s.limit.Count()
+	fleet := make([]simulated, s.instances)
+	for i := range fleet {
+		fleet[i] = s.start(&redistest.Link{Server: server})
+	}
+	var fleetMu sync.Mutex
+	at := func(instance int) *ratelimit.Limiter {
+		fleetMu.Lock()
+		defer fleetMu.Unlock()
+		return ratelimit.New(fleet[instance].store)
+	}
+	var running sync.WaitGroup
+	running.Go(func() {
+		time.Sleep(s.begins)
+		s.afflict(server, fleet, &fleetMu)
+	})
+
+	var real, inTrouble crowd
+	start, offered, gap := time.Now(), 0.0, float64(meanHold)/s.load/float64(count)
+	for time.Since(start) < s.length()+aftermath {
+		time.Sleep(time.Duration(gap * (0.5 + s.random.Float64())))
+		began := time.Since(start)
+		first, troubled := s.route(began), began > s.begins && began < s.begins+s.lasts
+		holds, later := time.Duration(s.random.ExpFloat64()*float64(meanHold)), []int{s.route(began), s.route(began)}
+		if troubled {
+			offered++
+		}
+		running.Go(func() {
+			ticket, err := at(first).Admit(t.Context(), ratelimit.Request{Claims: []ratelimit.Claim{claim}})
+			if !assert.NoError(t, err) || !ticket.Allowed {
+				return
+			}
+			if troubled {
+				inTrouble.add(1, false)
+			}
+			real.add(1, began < s.begins-redistest.LinkTimeout || began > s.length() && s.limit.Period() < time.Minute)
+			if travels {
+				ticket = holdElsewhere(t, ticket, holds, func(step int) *ratelimit.Limiter { return at(later[step%2]) })
+			} else {
+				ctx := ticket.Context(t.Context())
+				time.Sleep(holds)
+				assert.True(t, ctx.Err() == nil || s.trouble == oneCutOff || s.trouble == restart, context.Cause(ctx))
+			}
+			real.add(-1, false)
+			assert.NoError(t, ticket.Settle(t.Context()))
+		})
+	}
+	running.Wait()
+	time.Sleep(100 * time.Millisecond)
+
+	if mustLapse := s.trouble == restart || s.trouble == oneCutOff && travels; !mustLapse {
+		d, _ := ratelimit.New(server).Peek(t.Context(), claim)
+		assert.Zero(t, d.Used, "slots are stuck")
+	}
+	time.Sleep(s.limit.Period())
+	d, _ := ratelimit.New(server).Peek(t.Context(), claim)
+	assert.Zero(t, d.Used, "slots outlast the period")
+	assert.LessOrEqual(t, real.mostCalm, count, "too many while all is well")
+	assert.LessOrEqual(t, real.most, s.mostSlots(), "too many")
+	if s.instances == 1 && s.load < 1 && count > 5 {
+		assert.GreaterOrEqual(t, float64(inTrouble.admitted), 0.9*offered, "too few")
+	} else if s.pattern == spread && s.load < 1 && count >= 10*int64(s.instances) && s.trouble != restart {
+		assert.GreaterOrEqual(t, float64(inTrouble.admitted), 0.6*offered-2, "too few")
+	}
+	for _, in := range fleet {
+		assert.NoError(t, in.store.Close())
+	}
+}
+
+// holdElsewhere renews a ticket's text twice a second, and returns it resumed.
+func holdElsewhere(t *testing.T, ticket *ratelimit.Ticket, holds time.Duration, at func(step int) *ratelimit.Limiter) *ratelimit.Ticket {
+	text, _ := ticket.MarshalText()
+	for step := 0; ; step++ {
+		time.Sleep(min(holds, 500*time.Millisecond))
+		resumed, err := at(step).Resume(text)
+		if assert.NoError(t, err); holds <= 500*time.Millisecond {
+			return resumed
+		}
+		holds -= 500 * time.Millisecond
+		_ = resumed.Renew(t.Context())
+	}
+}
+
+// mostSlots restates docs/outages.md.
+func (s *scenario) mostSlots() int64 {
+	count, instances := s.limit.Count(), int64(s.instances)
+	switch {
+	case s.trouble == slowLink:
+		return count
+	case s.trouble == emptied || s.trouble == killed || s.trouble == restart:
+		return 3*count + instances
+	case instances == 1:
+		return count
+	}
+	return 2*count + instances
+}
+
+// TestSimulationOfBans has one user guess without a pause, and another stay just within the limit.
+func TestSimulationOfBans(t *testing.T) {
+	for seed := range *seeds / 3 {
+		t.Run(strconv.Itoa(seed), func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				s := newScenario(seed)
+				s.limit = ratelimit.MustLimit(ratelimit.Spec{Name: "test", Algorithm: pick(s.random, ratelimit.TokenBucket, ratelimit.SlidingLog), Count: 5, Period: time.Second, Ban: time.Hour})
+				if s.playBans(t); t.Failed() {
+					t.Logf("%v", s)
+				}
+			})
+		})
+	}
+}
+
+func (s *scenario) playBans(t *testing.T) {
+	server := redistest.NewMemory(nil)
+	fleet := make([]simulated, s.instances)
+	for i := range fleet {
+		fleet[i] = s.start(&redistest.Link{Server: server})
+	}
+	var fleetMu sync.Mutex
+	call := func(instance int, key string) ratelimit.Decision {
+		fleetMu.Lock()
+		lim := ratelimit.New(fleet[instance].store)
+		fleetMu.Unlock()
+		d, err := lim.Allow(t.Context(), s.limit.For(key))
+		assert.NoError(t, err)
+		return d
+	}
+	for i := range 6 + s.instances {
+		call(i%s.instances, "guesser")
+	}
+	var running sync.WaitGroup
+	running.Go(func() {
+		time.Sleep(s.begins)
+		s.afflict(server, fleet, &fleetMu)
+	})
+	for start := time.Now(); time.Since(start) < s.length(); time.Sleep(300 * time.Millisecond) {
+		instance := s.route(time.Since(start))
+		running.Go(func() { assert.Zero(t, call(instance, "honest").BannedFor) })
+		running.Go(func() {
+			assert.True(t, call(instance, "guesser").BannedFor > 0 || s.trouble == restart && instance == 0)
+		})
+	}
+	running.Wait()
+	d, _ := ratelimit.New(server).Peek(t.Context(), s.limit.For("guesser"))
+	assert.InDelta(t, time.Hour, d.BannedFor, float64(time.Minute))
+	for _, in := range fleet {
+		assert.NoError(t, in.store.Close())
+	}
+}
+
+func TestABanThatBeginsInAnOutageReachesTheFleet(t *testing.T) {
+	withFleet(t, 1, func(f *fleet) {
+		c := ratelimit.MustLimit(ratelimit.Spec{Name: "test", Algorithm: ratelimit.SlidingLog, Count: 5, Period: time.Second, Ban: time.Minute, MaxBan: time.Hour}).For("k")
+		f.setDown(true)
+		time.Sleep(time.Second)
+		assert.Equal(f, 5, f.offer(200, c))
+		f.restore()
+		direct := ratelimit.New(f.primary)
+		d, err := direct.Peek(f.Context(), c)
+		require.NoError(f, err)
+		assert.Equal(f, 58*time.Second, d.BannedFor)
+
+		time.Sleep(time.Minute)
+		f.setDown(true)
+		assert.Equal(f, 5, f.offer(6, c))
+		assert.Equal(f, 2*time.Minute, f.allow(f.instances[0], c).BannedFor)
+	})
+}
+
+func TestACalendarKeepsItsEdgeThroughAnOutage(t *testing.T) {
+	withFleet(t, 2, func(f *fleet) {
+		midnightIn := 10 * time.Second
+		zone := time.FixedZone("", -int(time.Now().Add(midnightIn).Unix()%86400))
+		c := ratelimit.MustLimit(ratelimit.Spec{Name: "test", Algorithm: ratelimit.FixedWindow, Count: 100, Calendar: ratelimit.Day, TimeZone: zone}).For("k")
+		assert.Equal(f, 100, f.offer(150, c))
+		f.setDown(true)
+		time.Sleep(midnightIn - time.Millisecond)
+		assert.Zero(f, f.offer(10, c))
+		time.Sleep(time.Millisecond)
+		assert.Equal(f, 60, f.offer(60, c))
+		f.restore()
+		assert.Equal(f, 60, f.used(c))
+		assert.Equal(f, 40, f.offer(100, c))
+	})
+}
+
+func TestAStickyTenantKeepsAllItsSlotsInAnOutage(t *testing.T) {
+	withFleet(t, 10, func(f *fleet) {
+		c := newLimit(ratelimit.Concurrency, 5, time.Minute).For("k")
+		fill := func() {
+			for range 5 {
+				defer f.admit(f.instances[0], c).Release()
+			}
+			assert.False(f, f.allow(f.instances[0], c).Allowed)
+		}
+		fill()
+		fill()
+		f.setDown(true)
+		fill()
+		fill()
+	})
+}
