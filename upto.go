@@ -9,7 +9,11 @@ const exactTries = 4
 // AllowUpTo charges as much of the cost as fits now under all the limits, and returns that. It
 // is denied only if one unit does not fit. A leaky bucket grants one at a time, and a claim that costs less
 // than what is granted is charged its own cost. If not all of it fits, that takes a second round trip.
-func (l *Limiter) AllowUpTo(ctx context.Context, claims ...Claim) (granted int64, _ Decision, _ error) {
+func (l *Limiter) AllowUpTo(ctx context.Context, claims ...Claim) (granted int64, d Decision, _ error) {
+	allAtOnce := len(claims) == 1 && claims[0].valid() && claims[0].cost <= claims[0].limit.mostAtOnce()
+	if allAtOnce && l.observers == nil && l.quickAllow(ctx, claims, &d) && d.Allowed {
+		return claims[0].cost, d, nil
+	}
 	t := spareTickets.Get().(*Ticket)
 	defer spareTickets.Put(t)
 	if err := l.admitVerb(ctx, t, claims, Request{UpTo: true}); err != nil {

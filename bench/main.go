@@ -48,7 +48,7 @@ func main() {
 	}
 	server, _ := exec.Command("redis-server", "--version").Output() // a row that needs it says that it is missing
 	fmt.Printf("%s, %d cores, Redis %s; medians of %d turns of %v\n", runtime.Version(), runtime.NumCPU(), regexp.MustCompile(`\d+\.\d+\.\d+`).Find(server), *rounds, *turnTime)
-	for _, r := range slices.Concat(redisRows(), memoryRows(), sizeRows(), leaseRows(), middlewareRows(), serviceRows(), enduranceRows()) {
+	for _, r := range slices.Concat(redisRows(), memoryRows(), kindRows(), sizeRows(), leaseRows(), middlewareRows(), serviceRows(), enduranceRows()) {
 		if regexp.MustCompile(*only).MatchString(r.id) && (*only != "" || !strings.HasPrefix(r.id, "long-")) {
 			fmt.Printf("\n## %s: %s\n", r.id, r.title)
 			s := new(session)

@@ -14,7 +14,7 @@ import (
 func sizeRows() []row {
 	return []row{
 		{"size-redis", "bytes in Redis, at 100,000 keys", redisSizes},
-		{"size-memory", "bytes in memory, at 1,000,000 keys, key text aside", memorySizes},
+		{"size-memory", "bytes in memory, at 1,000,000 keys of 16 bytes", memorySizes},
 	}
 }
 
@@ -59,7 +59,7 @@ func redisSizes(s *session) {
 }
 
 func memorySizes(s *session) {
-	const keyText = 16 // as allocated
+	const keyText = 16
 	keys, table := makeKeys(1_000_000, keyText), newTable("", "bytes")
 	heap := func() float64 {
 		var stats runtime.MemStats
@@ -75,7 +75,7 @@ func memorySizes(s *session) {
 		before := heap()
 		kept = append(kept, build())
 		s.fill(kept[len(kept)-1], keys, 2)
-		fmt.Fprintf(table, "%s\t%.0f\t\n", name, (heap()-before)/float64(len(keys))-keyText)
+		fmt.Fprintf(table, "%s\t%.0f\t\n", name, (heap()-before)/float64(len(keys)))
 	}
 	for _, a := range []ratelimit.Algorithm{ratelimit.TokenBucket, ratelimit.SlidingWindow} {
 		measure("ours, "+a.String(), func() decider { return allow(s.limiter(local.New(nil)), newLimit(a, 1000)) })

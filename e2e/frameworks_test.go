@@ -28,6 +28,7 @@ var frameworks = map[string]func(*ratelimit.Limiter, httplimit.Rule) http.Handle
 				c.Abort()
 				return
 			}
+			defer pass.Release()
 			c.Next()
 			pass.Finish(c.Writer.Status())
 		})
@@ -43,6 +44,7 @@ var frameworks = map[string]func(*ratelimit.Limiter, httplimit.Rule) http.Handle
 		return echoWith(func(next echo.HandlerFunc) echo.HandlerFunc {
 			return func(c echo.Context) error {
 				if pass, admitted := guard.Admit(c.Response(), c.Request()); admitted {
+					defer pass.Release()
 					if err := next(c); err != nil {
 						c.Error(err) // writes the status
 					}

@@ -19,8 +19,9 @@ import (
 )
 
 func TestAnswersAreAsOpenAPIDescribes(t *testing.T) {
-	policy := servicetest.PolicyFile(t, `{name: api, match: {user: "*"}, key: [user], count: 2, period: 1h}, {name: trial, match: {user: "*"}, count: 1, period: 1h, shadow: true},
-		{name: pace, match: {user: "*"}, algorithm: leaky_bucket, count: 1000, period: 1s}, {name: site, match: {path: /limited}, count: 0, period: 1s}`)
+	policy := servicetest.PolicyFile(t, `{name: api, match: {user: "*"}, key: [user], count: 2, period: 1h, ban: 1s}, {name: trial, match: {user: "*"}, count: 1, period: 1h, shadow: true},
+		{name: pace, match: {user: "*"}, algorithm: leaky_bucket, count: 1000, period: 1s}, {name: site, match: {path: /limited}, count: 0, period: 1s},
+		{name: month, match: {user: "*"}, count: 1000, period: month}, {name: slots, match: {user: "*"}, algorithm: concurrency, count: 100, period: 1h}`)
 	open := servicetest.Serve(t, "--policy", policy)
 	guarded := servicetest.Serve(t, "--policy", policy, "--token", "s3cret", "--trusted-proxies", "192.0.2.1")
 	failing := servicetest.Serve(t, "--redis", "redis://"+redistest.FreeAddr(t), "--fallback", "deny_all")
@@ -42,7 +43,7 @@ func TestAnswersAreAsOpenAPIDescribes(t *testing.T) {
 	var first struct{ Receipt string }
 	require.NoError(t, json.Unmarshal([]byte(exchange(open, http.MethodPost, "/v1/allow", `{"attributes":{"user":"b"}}`)), &first))
 	receipt, user := `{"receipt":"`+first.Receipt+`"}`, `{"attributes":{"user":"a"}`
-	bodies := []string{"{}", "{", receipt, receipt, user + "}", user + `,"max_wait":"1s"}`, user + `,"cost":2}`, user + `,"cost":9}`, strings.Repeat(" ", 70_000)}
+	bodies := []string{"{}", "{", receipt, receipt, user + "}", user + `,"max_wait":"1s"}`, user + `,"cost":2}`, user + `,"cost":9}`, user + `,"up_to":true}`, strings.Repeat(" ", 70_000)}
 	for path, item := range spec.Paths.Map() {
 		for method := range item.Operations() {
 			for _, r := range []*servicetest.Replica{open, guarded, failing} {
@@ -55,7 +56,8 @@ func TestAnswersAreAsOpenAPIDescribes(t *testing.T) {
 			}
 		}
 	}
-	for _, status := range []int{200, 400, 401, 403, 409, 413, 421, 429, 503} {
+	exchange(open, http.MethodPost, "/v1/renew", receipt)
+	for _, status := range []int{200, 400, 401, 403, 409, 410, 413, 421, 429, 503} {
 		assert.True(t, seen[status], status)
 	}
 }

@@ -67,7 +67,7 @@ func (s *scenario) playSlots(t *testing.T, travels bool) {
 		s.afflict(server, fleet, &fleetMu)
 	})
 
-	var real, inTrouble crowd
+	var truly, inTrouble crowd
 	start, offered, gap := time.Now(), 0.0, float64(meanHold)/s.load/float64(count)
 	for time.Since(start) < s.length()+aftermath {
 		time.Sleep(time.Duration(gap * (0.5 + s.random.Float64())))
@@ -85,7 +85,7 @@ func (s *scenario) playSlots(t *testing.T, travels bool) {
 			if troubled {
 				inTrouble.add(1, false)
 			}
-			real.add(1, began < s.begins-redistest.LinkTimeout || began > s.length() && s.limit.Period() < time.Minute)
+			truly.add(1, began < s.begins-redistest.LinkTimeout || began > s.length() && s.limit.Period() < time.Minute)
 			if travels {
 				ticket = holdElsewhere(t, ticket, holds, func(step int) *ratelimit.Limiter { return at(later[step%2]) })
 			} else {
@@ -93,7 +93,7 @@ func (s *scenario) playSlots(t *testing.T, travels bool) {
 				time.Sleep(holds)
 				assert.True(t, ctx.Err() == nil || s.trouble == oneCutOff || s.trouble == restart, context.Cause(ctx))
 			}
-			real.add(-1, false)
+			truly.add(-1, false)
 			assert.NoError(t, ticket.Settle(t.Context()))
 		})
 	}
@@ -107,8 +107,8 @@ func (s *scenario) playSlots(t *testing.T, travels bool) {
 	time.Sleep(s.limit.Period())
 	d, _ := ratelimit.New(server).Peek(t.Context(), claim)
 	assert.Zero(t, d.Used, "slots outlast the period")
-	assert.LessOrEqual(t, real.mostCalm, count, "too many while all is well")
-	assert.LessOrEqual(t, real.most, s.mostSlots(), "too many")
+	assert.LessOrEqual(t, truly.mostCalm, count, "too many while all is well")
+	assert.LessOrEqual(t, truly.most, s.mostSlots(), "too many")
 	if s.instances == 1 && s.load < 1 && count > 5 {
 		assert.GreaterOrEqual(t, float64(inTrouble.admitted), 0.9*offered, "too few")
 	} else if s.pattern == spread && s.load < 1 && count >= 10*int64(s.instances) && s.trouble != restart {

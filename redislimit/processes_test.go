@@ -24,6 +24,7 @@ import (
 const (
 	day       = 24 * time.Hour
 	hammerEnv = "RATELIMIT_TEST_HAMMER"
+	holderEnv = "RATELIMIT_TEST_HOLDER"
 )
 
 func TestMain(m *testing.M) {
@@ -31,7 +32,41 @@ func TestMain(m *testing.M) {
 		hammer(addr, algorithm)
 		return
 	}
+	if addr := os.Getenv(holderEnv); addr != "" {
+		holdSlots(addr)
+	}
 	os.Exit(m.Run())
+}
+
+var briefSlots = newLimit(ratelimit.Concurrency, 5, 3*time.Second).For("k")
+
+// holdSlots is a child process that takes every slot, and keeps them for a minute.
+func holdSlots(addr string) {
+	lim := ratelimit.New(redislimit.New(redis.NewClient(&redis.Options{Addr: addr}), &redislimit.Options{Timeout: redistest.Patience}))
+	ticket, err := lim.Admit(context.Background(), ratelimit.Request{Claims: []ratelimit.Claim{briefSlots.N(5)}})
+	if err != nil {
+		panic(err)
+	}
+	time.Sleep(time.Minute)
+	ticket.Release()
+	os.Exit(0)
+}
+
+func TestAKilledHoldersSlotsReturnWithinAPeriod(t *testing.T) {
+	server := redistest.Start(t)
+	lim, period := newLimiter(t, redistest.Client(t, server.Addr), patient), briefSlots.Limit().Period()
+	holder := exec.Command(os.Args[0])
+	holder.Env = append(os.Environ(), holderEnv+"="+server.Addr)
+	require.NoError(t, holder.Start())
+	t.Cleanup(func() { _ = holder.Process.Kill() })
+	require.Eventually(t, func() bool { return remaining(t, lim, briefSlots) == 0 }, redistest.Patience, 10*time.Millisecond)
+	time.Sleep(period + period/4)
+	assert.Zero(t, remaining(t, lim, briefSlots), "it renews them")
+
+	require.NoError(t, holder.Process.Kill())
+	require.Error(t, holder.Wait())
+	time.Sleep(period + 100*time.Millisecond)
+	assert.Equal(t, 5, remaining(t, lim, briefSlots))
 }
 
 // hammer is a child process. It prints, by Redis's clock, when each call that was allowed may go.

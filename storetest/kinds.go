@@ -72,13 +72,13 @@ var calendarCases = []testCase{
 	}},
 }
 
-func (w *world) banning(count int64, period, ban, maxBan time.Duration) ratelimit.Claim {
-	return ratelimit.MustLimit(ratelimit.Spec{Name: "login", Algorithm: w.algorithm, Count: count, Period: period, Ban: ban, MaxBan: maxBan}).For("key")
+func (w *world) banning(count int64, period, maxBan time.Duration) ratelimit.Claim {
+	return ratelimit.MustLimit(ratelimit.Spec{Name: "login", Algorithm: w.algorithm, Count: count, Period: period, Ban: time.Minute, MaxBan: maxBan}).For("key")
 }
 
 var banCases = []testCase{
 	{claim: "bans double up to the longest, and are then forgotten", leakyToo: true, run: func(w *world) {
-		c, now := w.banning(1, sec, time.Minute, 5*time.Minute), time.Duration(0)
+		c, now := w.banning(1, sec, 5*time.Minute), time.Duration(0)
 		for _, step := range [][2]time.Duration{{1, 0}, {2, 0}, {4, 5*time.Minute - µs}, {5, 0}, {5, 5 * time.Minute}, {1, 0}} {
 			length, calm := step[0]*time.Minute, step[1]
 			w.at(now)
@@ -93,7 +93,7 @@ var banCases = []testCase{
 		}
 	}},
 	{claim: "many guesses at once get the count and one ban", run: func(w *world) {
-		c := w.banning(5, 15*time.Minute, time.Minute, time.Hour)
+		c := w.banning(5, 15*time.Minute, time.Hour)
 		w.Equal(5, w.admitted(200, c))
 		w.Equal(time.Minute, w.peek(c).BannedFor)
 		w.NoError(w.lim.Reset(w.Context(), c))
@@ -101,7 +101,7 @@ var banCases = []testCase{
 		w.Equal(time.Minute, w.peek(c).BannedFor, "a reset forgets earlier bans")
 	}},
 	{claim: "only the limit that denies bans, and a ban denies the whole call", run: func(w *world) {
-		c, other := w.banning(2, sec, time.Minute, 0), w.limit("other", 1, time.Hour).For("another key")
+		c, other := w.banning(2, sec, 0), w.limit("other", 1, time.Hour).For("another key")
 		w.Equal(1, w.admitted(3, c, other))
 		w.True(w.allow(c.N(3)).Never)
 		w.Zero(w.peek(c).BannedFor)
@@ -115,7 +115,7 @@ var banCases = []testCase{
 
 var banRecordCases = []testCase{
 	{claim: "a fallback can lift a ban, and put one back", run: func(w *world) {
-		c := w.banning(1, sec, time.Minute, time.Hour)
+		c := w.banning(1, sec, time.Hour)
 		record := c.Under(c.Limit().BanRecord())
 		w.asOf(-30*sec, ratelimit.VerbRaise, record.N(60_000))
 		w.Equal(30*sec, w.peek(c).BannedFor)

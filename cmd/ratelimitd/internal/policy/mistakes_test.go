@@ -84,7 +84,7 @@ func TestAMistakeInACalendarBanOrCostNamesItsField(t *testing.T) {
 		"period: 1d, time_zone: UTC":                   "time_zone: needs a period of day",
 		"period: day, starts: 2026-01-31":              "starts: needs a period of week",
 		"period: month, starts: 2026-02-31":            "starts: \"2026-02-31\" is not a date",
-		"period: month, time_zone: {atribute: zone}":   "atribute: unknown field",
+		"period: month, time_zone: {header: zone}":     "header: unknown field",
 		"period: 1m, ban: 1h, max_ban: 1m":             "max_ban: 1m0s: must be from the ban",
 		"period: 1m, max_ban: 1m":                      "max_ban: 1m0s: needs a ban",
 		"period: 1m, ban: 60":                          `ban: "60" is not a duration`,
