@@ -131,9 +131,7 @@ func (l *Limiter) admit(ctx context.Context, t *Ticket) error {
 		l.attempt(ctx, t, left)
 		pause, worthIt := l.pauseFor(ctx, t, left)
 		if !worthIt {
-			if left.inQueues > 0 && t.err == nil {
-				l.banDenied(ctx, t.Request.Claims, t.Decisions)
-			}
+			l.banAfterWaiting(ctx, t, left)
 			return l.finish(ctx, t)
 		}
 		if t.err = sleep(ctx, pause); t.err != nil {

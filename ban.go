@@ -53,20 +53,32 @@ func (d *Decision) addBan(record *Decision) {
 	}
 }
 
-// banDenied bans the keys that an Allow denied and could not ban in the same step: it might have been tried
+// banAfterWaiting bans the keys of a request that could have waited, under each limit that would
+// have denied it by itself. A queue does that only when it is full.
+func (l *Limiter) banAfterWaiting(ctx context.Context, t *Ticket, left patience) {
+	for i := 0; i < len(t.Decisions) && left.inQueues > 0 && t.err == nil; i++ {
+		c, d := t.claims[i], &t.Decisions[i]
+		tooLong := namesOneBucket(t.Request.Claims) || d.RetryAfter > left.forLimits
+		if c.limit.Algorithm().IsQueue() {
+			tooLong = d.Used+c.cost > c.limit.capacity && !t.Request.WaitForRoom
+		}
+		if tooLong {
+			l.banIfDenied(ctx, c, d)
+		}
+	}
+}
+
+// banIfDenied bans a key that an Allow denied and could not ban in the same step: it might have been tried
 // again, or its claims were on several shards. The denial must still hold, and a share's proves nothing.
-func (l *Limiter) banDenied(ctx context.Context, claims []Claim, decisions []Decision) {
-	for i, c := range claims {
-		d := &decisions[i]
-		if c.limit.ban == nil || d.Allowed || d.Never || d.Degraded || d.BannedFor > 0 {
-			continue
-		}
-		if again, err := l.askStore(ctx, VerbPeek, c); err != nil || again.Allowed || again.Degraded {
-			continue
-		}
-		if record, err := l.askStore(ctx, VerbCharge, c.Under(c.limit.ban).N(1)); err == nil { // the call is denied either way
-			d.addBan(&record)
-		}
+func (l *Limiter) banIfDenied(ctx context.Context, c Claim, d *Decision) {
+	if c.limit.ban == nil || d.Allowed || d.Never || d.Degraded || d.BannedFor > 0 {
+		return
+	}
+	if again, err := l.askStore(ctx, VerbPeek, c); err != nil || again.Allowed || again.Degraded {
+		return
+	}
+	if record, err := l.askStore(ctx, VerbCharge, c.Under(c.limit.ban).N(1)); err == nil { // the call is denied either way
+		d.addBan(&record)
 	}
 }
 

@@ -29,6 +29,31 @@ func TestARequestThatWaitsIsBannedOnlyIfItIsDenied(t *testing.T) {
 	}
 }
 
+func TestALimitThatWouldOnlyDelayARequestDoesNotBanIt(t *testing.T) {
+	for _, c := range []ratelimit.Claim{banning(ratelimit.SlidingLog, 1, time.Second), banning(ratelimit.LeakyBucket, 10, 10*time.Second)} {
+		withFakeTime(t, func(w waiter) {
+			spent, fast := named("spent", ratelimit.FixedWindow, 1, time.Hour).For(""), named("fast", ratelimit.LeakyBucket, 100, time.Second).For("")
+			require.True(w.t, w.admit(5*time.Second, c, spent, fast).Allowed)
+			denied := w.admit(5*time.Second, c, spent, fast)
+			assert.False(w.t, denied.Allowed)
+			assert.Zero(w.t, denied.Decisions[0].BannedFor)
+		})
+	}
+}
+
+func TestCostsInDifferentUnitsAreLoweredInProportion(t *testing.T) {
+	withFakeTime(t, func(w waiter) {
+		tokens, cents := named("tokens", ratelimit.SlidingLog, 10_000, time.Hour).For(""), named("cents", ratelimit.SlidingLog, 18, time.Hour).For("")
+		shadow := named("shadow", ratelimit.SlidingLog, 1e6, time.Hour).For("")
+		for _, want := range []int64{4000, 2000, 0} {
+			ticket, err := w.Admit(w.t.Context(), ratelimit.Request{Claims: []ratelimit.Claim{tokens.N(4000), cents.N(12)}, Shadow: []ratelimit.Claim{shadow.N(8000)}, UpTo: true})
+			require.NoError(w.t, err)
+			assert.Equal(w.t, want, ticket.Granted)
+		}
+		assert.Equal(w.t, []int{6000, 18, 12_002}, []int{w.used(tokens), w.used(cents), w.used(shadow)})
+	})
+}
+
 func TestTakingWhatFitsBansNobody(t *testing.T) {
 	withFakeTime(t, func(w waiter) {
 		c := banning(ratelimit.FixedWindow, 10, time.Hour).N(7)

@@ -81,14 +81,14 @@ func (t *Ticket) isStale(i int) bool {
 // endingOp returns what brings the i'th claim to its real cost.
 func (t *Ticket) endingOp(i int, how term) (op Op, needed bool) {
 	c, d, cost := t.claims[i], t.decisions[i], how.cost
-	if c.isForSlots() && !how.reset { // a holder can be freed only once, so this needs no mark
+	if c.isForSlots() { // a holder can be freed only once, so this needs no mark
 		return Op{Verb: VerbRefund, Claims: []Claim{c}, Decisions: []Decision{d}}, t.holdsSlotsOf(i)
 	}
 	if !t.holds(i) || cost == c.cost && !how.reset && t.id == 0 {
 		return Op{}, false
 	}
 	op = Op{Verb: VerbRefund, Claims: []Claim{c.N(c.cost - cost)}, Decisions: []Decision{d}}
-	markLife := d.ResetAfter
+	markLife := max(d.ResetAfter, time.Minute)
 	switch booked := d.Delay > 0 || c.limit.Algorithm().IsQueue(); {
 	case how.reset:
 		op.Verb, op.Claims[0], markLife = VerbReset, c, max(markLife, minMarkLife)

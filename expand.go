@@ -29,8 +29,12 @@ func (l *Limiter) do(ctx context.Context, ops []Op) {
 	l.store.Do(ctx, expanded)
 	for i := range ops {
 		op := &ops[i]
-		if op.gather(&expanded[i]); op.Verb == VerbAllow && op.Err == nil && !op.mayRetry {
-			l.banDenied(ctx, op.Claims, op.Decisions)
+		if op.gather(&expanded[i]); op.Err != nil {
+			l.freeUnanswered(&expanded[i])
+			continue
+		}
+		for j := 0; j < len(op.Claims) && op.Verb == VerbAllow && !op.mayRetry; j++ {
+			l.banIfDenied(ctx, op.Claims[j], &op.Decisions[j])
 		}
 	}
 }

@@ -36,6 +36,9 @@ func (t *Ticket) SettleAndReset(ctx context.Context, actual, reset []Claim) erro
 		if err != nil {
 			return err
 		}
+		if c.isForSlots() {
+			return invalid("reset of %q: its other slots belong to their holders", c.limit.Name())
+		}
 		terms[i].reset = true
 	}
 	return t.end(ctx, terms)

@@ -56,7 +56,7 @@ func (t *Ticket) Context(parent context.Context) context.Context {
 	} else {
 		k.cancels = append(k.cancels, cancel)
 	}
-	return ctx
+	return context.WithValue(ctx, keeperKey{}, k) // so that the renewals go on if only the context is kept
 }
 
 // Release ends a ticket that holds slots, at the costs that it was charged, and otherwise does nothing.
@@ -137,6 +137,28 @@ func (t *Ticket) freeShadowSlots(ctx context.Context) {
 		_ = t.limiter.onSlots(context.WithoutCancel(ctx), VerbRefund, t.slots())
 	}
 }
+
+// freeUnanswered frees the slots that an operation may have taken, for a caller who got an error and so no ticket.
+func (l *Limiter) freeUnanswered(op *Op) {
+	var slots []heldSlots
+	for i, c := range op.Claims {
+		if c.isForSlots() && (op.Verb == VerbAllow || op.Verb == VerbCharge) && !errors.Is(op.Err, ErrNotRun) {
+			slots = append(slots, heldSlots{claim: c, decision: Decision{Receipt: Receipt{Cost: c.cost, Holder: op.Decisions[i].Receipt.Holder}}})
+		}
+	}
+	if len(slots) == 0 {
+		return
+	}
+	pending, isLate := errors.AsType[*Pending](op.Err)
+	go func() {
+		if isLate {
+			pending.Await()
+		}
+		_ = l.onSlots(context.Background(), VerbRefund, slots) // or else they lapse
+	}()
+}
+
+type keeperKey struct{}
 
 // keeper renews one ticket's slots.
 type keeper struct {

@@ -66,11 +66,31 @@ func TestAHolderThatCannotRenewIsToldWhenItsSlotLapses(t *testing.T) {
 
 func TestATicketThatIsDroppedStopsRenewing(t *testing.T) {
 	withFakeTime(t, func(w waiter) {
+		other := oneSlot.Limit().For("other")
 		w.admit(0, oneSlot)
+		ctx := w.admit(0, other).Context(w.t.Context())
 		time.Sleep(11 * time.Second)
 		runtime.GC()
 		time.Sleep(30 * time.Second)
 		assert.Zero(w.t, w.used(oneSlot))
+		assert.Equal(w.t, 1, w.used(other), "its context is in use")
+		require.NoError(w.t, w.Reset(w.t.Context(), other))
+		<-ctx.Done()
+		runtime.KeepAlive(ctx)
+	})
+}
+
+func TestACallerWhoLeavesInFlightHoldsNoSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		link := &redistest.Link{Server: redistest.NewMemory(nil)}
+		link.RoundTrip.Store(int64(20 * time.Millisecond))
+		w := waiter{ratelimit.New(link), t, time.Now()}
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Millisecond)
+		defer cancel()
+		_, err := w.Admit(ctx, ratelimit.Request{Claims: []ratelimit.Claim{oneSlot}})
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		time.Sleep(time.Second)
+		assert.Zero(t, w.used(oneSlot))
 	})
 }
 

@@ -253,3 +253,39 @@ func TestAStickyTenantKeepsAllItsSlotsInAnOutage(t *testing.T) {
 		fill()
 	})
 }
+
+func TestFreeingASlotAgainInAnOutageMakesNoNewOne(t *testing.T) {
+	for _, size := range []int{1, 2} {
+		withFleet(t, size, func(f *fleet) {
+			in, c := f.instances[0], newLimit(ratelimit.Concurrency, 4, time.Minute).For("k")
+			var repeats []*ratelimit.Ticket
+			for range 10 {
+				ticket := f.admit(in, c)
+				repeats = append(repeats, f.resume(in, ticket))
+				require.NoError(f, ticket.Settle(f.Context()))
+			}
+			f.setDown(true)
+			for _, ticket := range repeats {
+				require.NoError(f, ticket.Settle(f.Context()))
+				assert.True(f, ticket.Repeat)
+			}
+			assert.Equal(f, 4, f.offer(30, c))
+		})
+	}
+}
+
+func TestTicketsThatChangeNothingLeaveRoomForRefunds(t *testing.T) {
+	withFleet(t, 1, func(f *fleet) {
+		in, c := f.instances[0], newLimit(ratelimit.FixedWindow, 1e6, 100*day).For("k")
+		var tickets []*ratelimit.Ticket
+		for range 1100 {
+			tickets = append(tickets, f.resume(in, f.admit(in, c)))
+		}
+		f.setDown(true)
+		for i, ticket := range tickets {
+			require.NoError(f, ticket.Settle(f.Context(), c.N(int64(1-i/1050))))
+		}
+		f.restore()
+		assert.Equal(f, 1050, f.used(c))
+	})
+}

@@ -94,8 +94,9 @@ func (s *Store) adjustLater(op *ratelimit.Op) {
 	book, mark := h.open(now), op.Claims[0].Limit().Identity()
 	repeat := slices.ContainsFunc(book.returns, func(r pendingReturn) bool { return r.op.Claims[0].Limit().Identity() == mark })
 	full := len(book.returns) >= maxReturns
+	onlyMarks := op.Verb.TakesBack() && c.Cost() == 0
 	switch kind := algo.Of(c.Limit()); {
-	case repeat || full:
+	case repeat || full || onlyMarks && len(book.returns) >= maxReturns/4: // the room is for what changes usage
 	case op.Verb.TakesBack():
 		s.postpone(h, pendingReturn{op: later, until: kind.Expiry(c.Limit(), &earlier.Receipt)})
 	case op.Verb == ratelimit.VerbBackfill:
@@ -107,7 +108,7 @@ func (s *Store) adjustLater(op *ratelimit.Op) {
 	}
 	h.unlock()
 
-	if full && !repeat && !op.Verb.TakesBack() {
+	if full && !repeat && !onlyMarks {
 		op.Err = fmt.Errorf("%w: too many tickets are waiting for it (%w)", ratelimit.ErrUnavailable, ratelimit.ErrNotRun)
 		return
 	}

@@ -2,14 +2,19 @@ package fallback
 
 import "github.com/ratelimit/ratelimit/internal/algo"
 
-// sweepsPerPeriod is how often holdings that have lapsed are looked for.
-const sweepsPerPeriod = 16
+const (
+	// sweepsPerPeriod is how often holdings that have lapsed are looked for.
+	sweepsPerPeriod = 16
+	// spareHoldings is room for holdings that have been freed, so that freeing one again lends nothing.
+	spareHoldings = 64
+)
 
 // roster is the holders of one key's slots, as far as they have passed through this instance.
 type roster struct {
 	holdings map[algo.Holder]holding
 	listed   int64 // the sum of what they count for
 	gone     int64 // of that, what other instances seem to have freed
+	lent     int64 // the slots that were freed here and are counted elsewhere
 	unsent   int   // holdings that the primary may not have yet
 	leaving  int64 // slots that the primary is being asked to free
 	others   int64 // slots in the last reading that are none of those
@@ -55,6 +60,22 @@ func (b *roster) sweep(now int64) {
 	}
 }
 
+// trim bounds the roster by forgetting holdings that are known to have been freed, here or elsewhere.
+func (b *roster) trim(count int64) {
+	if int64(len(b.holdings)) <= 4*count+spareHoldings {
+		return
+	}
+	for who, state := range b.holdings {
+		if wasFreed := state.freed && state.counts == 0 || state.counts > 0 && state.counts <= b.gone; wasFreed && state.isSettled() {
+			b.gone -= state.counts
+			b.remove(who)
+		}
+		if int64(len(b.holdings)) <= 2*count+spareHoldings/2 {
+			return
+		}
+	}
+}
+
 // own returns the slots that count against this instance's share.
 func (b *roster) own() int64 { return b.listed - b.gone }
 
@@ -70,6 +91,7 @@ func (b *roster) remove(who algo.Holder) {
 }
 
 func (b *roster) tally(state holding, sign int) {
+	b.lent -= int64(sign) * min(state.counts, 0)
 	if b.listed += int64(sign) * state.counts; !state.freed && !state.isSettled() {
 		b.unsent += sign
 	}

@@ -33,6 +33,7 @@ func (h held) observeSlots(seen sighting, votes *votes, instances int64) {
 	}
 	h.known = next
 	book.read(next.Used, h.flight, instances)
+	book.trim(h.limit.Count())
 	if overlaps := next.Used > next.Cost; overlaps && seen.verb == ratelimit.VerbAllow {
 		h.traffic.addOverlap(book.others == 0 && book.gone == 0, votes)
 	}
@@ -100,11 +101,16 @@ func (s *Store) revisitSlots(ctx context.Context, op *ratelimit.Op) {
 
 func (s *Store) freeSlots(ctx context.Context, op *ratelimit.Op, earlier *ratelimit.Decision) (had bool) {
 	c, who := op.Claims[0], holderOf(&earlier.Receipt)
+	instances, _ := s.census.fleetOf(c.Limit().Name())
 	h, now := s.lock(c), s.clock.now()
 	book := h.roster(now)
 	was, known := book.holdings[who]
 	mayBeUnsent := earlier.Degraded && !known
-	book.free(who, earlier.Receipt.At+h.period(), now+h.period())
+	countedElsewhereUntil := earlier.Receipt.At + h.period()
+	if othersShares := h.limit.Count() * (instances - 1) / instances; book.lent >= max(othersShares, instances-1) {
+		countedElsewhereUntil = 0
+	}
+	book.free(who, countedElsewhereUntil, now+h.period())
 	book.leaving += who.Cost
 	h.unlock()
 
@@ -113,7 +119,7 @@ func (s *Store) freeSlots(ctx context.Context, op *ratelimit.Op, earlier *rateli
 
 	h = s.lock(c)
 	if book.leaving -= who.Cost; inStep {
-		book.remove(who)
+		book.put(who, holding{until: now + h.period(), freed: true})
 	} else {
 		s.markSlotsDue(h, c, now)
 	}

@@ -78,7 +78,7 @@ func (g *guard) admit(ctx context.Context, method string, message any, w which) 
 	if strings.HasPrefix(method, healthService) || g.Exempt != nil && g.Exempt(ctx, method) {
 		return slots{}, nil
 	}
-	withMessage := context.WithValue(ctx, messageKey{}, message)
+	withMessage := context.WithValue(ctx, stepKey{}, step{message, w})
 	request := ratelimit.Request{MaxWait: g.MaxWait, WaitForRoom: g.isClient}
 	request.Claims = w.appendClaims(withMessage, make([]ratelimit.Claim, 0, 2), g.rules, method)
 	request.Shadow = w.appendClaims(withMessage, nil, g.Shadow, method)

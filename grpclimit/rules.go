@@ -18,17 +18,24 @@ import (
 // method is in full, such as "/pkg.Service/Method".
 type Rule func(ctx context.Context, method string) ratelimit.Claim
 
-type messageKey struct{}
+// step is the part of a call that rules are being run for.
+type step struct {
+	message any
+	which   which
+}
+
+type stepKey struct{}
 
 // WithCost returns the rule with a cost for each call. A negative result counts as 1. message is the
 // request, or the one just received under Options.PerMessage. For a stream as a whole it is nil.
 func (rule Rule) WithCost(cost func(ctx context.Context, method string, message any) int64) Rule {
 	return func(ctx context.Context, method string) ratelimit.Claim {
 		claim := rule(ctx, method)
-		if claim.Limit() == nil {
+		now, _ := ctx.Value(stepKey{}).(step)
+		if !now.which.takes(claim.Limit()) {
 			return claim
 		}
-		if units := cost(ctx, method, ctx.Value(messageKey{})); units >= 0 {
+		if units := cost(ctx, method, now.message); units >= 0 {
 			return claim.N(units)
 		}
 		return claim.N(1)

@@ -61,3 +61,16 @@ func TestAStreamHoldsOneSlotOnEachSideUntilItEnds(t *testing.T) {
 		awaitSlots(t, client, 0)
 	}
 }
+
+func TestACostForEachMessageIsNotAskedOfTheStream(t *testing.T) {
+	rule := grpclimit.ByMethod(twoAnHour).WithCost(func(_ context.Context, _ string, message any) int64 {
+		assert.NotNil(t, message)
+		return 1
+	})
+	conn := serve(t, grpc.StreamInterceptor(grpclimit.StreamServer(frozen(), &grpclimit.Options{PerMessage: true}, rule, takeSlot)))
+	stream, err := reflectionpb.NewServerReflectionClient(conn).ServerReflectionInfo(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, stream.Send(&reflectionpb.ServerReflectionRequest{MessageRequest: new(reflectionpb.ServerReflectionRequest_ListServices)}))
+	_, err = stream.Recv()
+	assert.NoError(t, err)
+}

@@ -67,7 +67,10 @@ func Middleware(lim *ratelimit.Limiter, opts *Options, rules ...Rule) func(http.
 			default:
 				defer pass.Release()
 				if ticket.HoldsSlots() {
+					original := r
 					r = r.WithContext(pass.Context(r.Context()))
+					// net/http removes an upload's files, and outer handlers read the route, through the original.
+					defer func() { original.MultipartForm, original.Pattern = r.MultipartForm, r.Pattern }()
 				}
 				response := &response{ResponseWriter: w, upgrades: len(r.Header["Upgrade"]) > 0}
 				next.ServeHTTP(response, r)

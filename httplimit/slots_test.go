@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -80,4 +81,14 @@ func TestTheTransportHoldsASlotUntilTheBodyIsDoneWith(t *testing.T) {
 		cancel()
 		require.NoError(t, resp.Body.Close())
 	}
+}
+
+func TestTheServerSeesAnUploadsFilesAndRoute(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /upload", func(_ http.ResponseWriter, r *http.Request) { assert.NoError(t, r.ParseMultipartForm(1)) })
+	r := httptest.NewRequest(http.MethodPost, "/upload", strings.NewReader("--b\r\nContent-Disposition: form-data; name=a\r\n\r\n1\r\n--b--\r\n"))
+	r.Header.Set("Content-Type", "multipart/form-data; boundary=b")
+	httplimit.Middleware(ratelimit.New(local.New(nil)), nil, rule{Limit: oneAtATime})(mux).ServeHTTP(httptest.NewRecorder(), r)
+	assert.NotNil(t, r.MultipartForm)
+	assert.Equal(t, "POST /upload", r.Pattern)
 }
