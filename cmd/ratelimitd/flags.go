@@ -49,8 +49,13 @@ type serveCmd struct {
 	AdminToken    string `group:"Admin" help:"Bearer token for it. Required off loopback."`
 	MetricsListen string `group:"Admin" placeholder:"ADDRESS" help:"Serve the metrics here too, alone and with no token."`
 
-	LogLevel  slog.Level `default:"info" help:"debug, info, warn or error."`
-	LogFormat string     `default:"text" enum:"text,json" help:"text or json."`
+	DecisionLog      string   `group:"Logs" placeholder:"FILE" help:"Write each denied request here, as a line of JSON; - is standard output. SIGHUP opens it again."`
+	DecisionLogAll   bool     `group:"Logs" help:"Write allowed requests too."`
+	DecisionLogRate  int64    `group:"Logs" default:"100" help:"The most lines in a second."`
+	SecretAttributes []string `group:"Logs" placeholder:"NAME" help:"Attributes that are logged only as a hash, besides those that look like credentials."`
+
+	LogLevel  slog.Level `group:"Logs" default:"info" help:"debug, info, warn or error."`
+	LogFormat string     `group:"Logs" default:"text" enum:"text,json" help:"text or json."`
 
 	// These are set only from envoyproxy/ratelimit's variables.
 	redisAnyName, envoyAtomic, envoyNeedsDomain bool
@@ -73,6 +78,10 @@ func (c *serveCmd) Validate() error {
 		return errors.New("--grpc-client-ca needs --grpc-tls-cert")
 	case c.RedisCA+c.RedisTLSCert != "" && !strings.HasPrefix(strings.ToLower(c.Redis), "rediss"):
 		return errors.New("--redis-ca and --redis-tls-cert need a rediss:// URL")
+	case c.DecisionLogRate < 1 || c.DecisionLogRate > 1e9:
+		return errors.New("--decision-log-rate must be from 1 to 10^9")
+	case c.DecisionLogAll && c.DecisionLog == "":
+		return errors.New("--decision-log-all needs --decision-log")
 	case c.RedisTimeout < 0 || c.Instances < 0:
 		return errors.New("--redis-timeout and --instances must not be negative")
 	}

@@ -17,6 +17,8 @@ func main() {
 	var cli struct {
 		Serve   serveCmd   `cmd:"" help:"Run the service."`
 		Check   checkCmd   `cmd:"" help:"Check policy files, and Envoy's files or directories."`
+		Explain explainCmd `cmd:"" help:"Say which limits a request matches, why, and under which key."`
+		Replay  replayCmd  `cmd:"" help:"Run access logs through a policy, and report who would be denied."`
 		Version versionCmd `cmd:"" help:"Print the version."`
 	}
 	parser := kong.Must(&cli, kong.Name("ratelimitd"), kong.Description("A rate limiter whose replicas share quotas through Redis."), kong.DefaultEnvars("RATELIMITD"))

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ratelimit/ratelimit"
@@ -19,6 +20,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/api"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/envoy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/figures"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
 	"github.com/ratelimit/ratelimit/internal/rarely"
 	"github.com/ratelimit/ratelimit/local"
@@ -51,11 +53,11 @@ func (c *serveCmd) Run() (err error) {
 	// Until it holds many keys, the heap is so small that the collector would run dozens of times a second.
 	defer runtime.KeepAlive(make([]byte, heapFloor))
 
-	parts := admin.Options{Token: c.AdminToken, Log: s.log}
+	parts := admin.Options{Token: c.AdminToken, Secrets: c.SecretAttributes, Mode: c.Fallback, Log: s.log}
 	var store ratelimit.Store = local.New(nil)
+	var client redis.UniversalClient
 	if c.Redis != "" {
-		client, err := c.newRedisClient(s)
-		if err != nil {
+		if client, err = c.newRedisClient(s); err != nil {
 			return err
 		}
 		defer client.Close()
@@ -69,8 +71,21 @@ func (c *serveCmd) Run() (err error) {
 		}
 	}
 	defer store.Close()
-	parts.Metrics, parts.Figures = promlimit.New(store), admin.NewFigures()
-	parts.Limiter = ratelimit.New(parts.Metrics, parts.Figures, failureLog{rarely.New(s.log, time.Minute)})
+	parts.Overrides = c.followOverrides(s, client)
+	defer parts.Overrides.Close()
+	parts.Metrics, parts.Figures = promlimit.New(store), figures.NewFleet(client, c.RedisPrefix)
+	go parts.Figures.Report(s.ctx)
+
+	observers := []ratelimit.Observer{parts.Figures, failureLog{rarely.New(s.log, time.Minute)}}
+	if c.DecisionLog != "" {
+		log, stopLog, err := c.startDecisionLog(s)
+		if err != nil {
+			return err
+		}
+		defer stopLog()
+		observers = append(observers, log)
+	}
+	parts.Limiter = ratelimit.New(parts.Metrics, observers...)
 
 	if err = c.start(s, parts); err != nil {
 		stop()
@@ -84,12 +99,12 @@ func (c *serveCmd) start(s *service, parts admin.Options) (err error) {
 		return err
 	}
 	ready := c.readiness(parts.Fallback)
-	mux := api.New(api.Options{Limiter: parts.Limiter, Ready: ready, Policy: parts.Policy.Rules, Token: c.Token, TrustedProxies: c.trustedProxies(), Log: s.log})
+	mux := api.New(api.Options{Limiter: parts.Limiter, Overrides: parts.Overrides, Ready: ready, Policy: parts.Policy.Rules, Token: c.Token, TrustedProxies: c.trustedProxies(), Log: s.log})
 	if c.EnvoyConfig != "" {
 		if parts.Envoy, err = watch(s, "envoy", func() ([]config.File, error) { return config.Read(c.EnvoyConfig) }, c.parseEnvoy); err != nil {
 			return err
 		}
-		rls := &envoy.Service{Limiter: parts.Limiter, Config: parts.Envoy.Rules, Ready: ready}
+		rls := &envoy.Service{Limiter: parts.Limiter, Config: parts.Envoy.Rules, Overrides: parts.Overrides, Ready: ready}
 		if c.envoyNeedsDomain {
 			rls.Ready = func() bool { return ready() && !parts.Envoy.Rules().IsEmpty() }
 		}

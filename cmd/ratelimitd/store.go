@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/fallback"
 	"github.com/ratelimit/ratelimit/internal/plainredis"
-	"github.com/ratelimit/ratelimit/internal/rarely"
+	"github.com/ratelimit/ratelimit/override"
 	"github.com/ratelimit/ratelimit/redislimit"
 )
 
@@ -25,6 +25,20 @@ func (c *serveCmd) sharedStore(client redis.UniversalClient, log *slog.Logger) *
 	redis.SetLogger(redisLogger{log})
 	primary := redislimit.New(client, &redislimit.Options{Prefix: c.RedisPrefix, Timeout: c.RedisTimeout})
 	return fallback.New(primary, &fallback.Options{Mode: c.Fallback, Instances: c.Instances, Logger: log})
+}
+
+// followOverrides gives Redis a moment to send those in force, so that the first requests are under them too.
+func (c *serveCmd) followOverrides(s *service, client redis.UniversalClient) *override.Table {
+	const patience = 2 * time.Second
+	loggedByAdmin := func(context.Context, override.Override, bool) {}
+	table := override.New(client, &override.Options{Prefix: c.RedisPrefix, Logger: s.log, OnChange: loggedByAdmin})
+	read := make(chan error, 1)
+	go func() { read <- table.Sync(s.ctx) }()
+	select {
+	case <-read: // the table logs a failure, and goes on trying
+	case <-time.After(patience):
+	}
+	return table
 }
 
 // readiness returns whether this replica should be sent requests. One that does not know the
@@ -63,18 +77,6 @@ func (c *serveCmd) newRedisClient(s *service) (redis.UniversalClient, error) {
 		}
 	}
 	return nil, errRedisURL
-}
-
-// failureLog says why requests are being refused, which a proxy's 503 does not.
-type failureLog struct{ *rarely.Logger }
-
-func (l failureLog) Observe(ctx context.Context, t *ratelimit.Ticket, err error) {
-	if err == nil && t.Unavailable {
-		err = t.Err()
-	}
-	if err != nil && ctx.Err() == nil {
-		l.StoreFailed(err)
-	}
 }
 
 // redisLogger demotes go-redis's line for each failed dial. The fallback reports an outage once.

@@ -1,5 +1,5 @@
 // Package admin serves the operator's listener: the page, metrics, the rules in force,
-// and looking up and resetting keys.
+// looking up and resetting keys, and live overrides.
 package admin
 
 import (
@@ -19,9 +19,12 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/envoy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/figures"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/secrets"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/web"
 	"github.com/ratelimit/ratelimit/fallback"
+	"github.com/ratelimit/ratelimit/override"
 	"github.com/ratelimit/ratelimit/promlimit"
 )
 
@@ -30,14 +33,17 @@ var page embed.FS
 
 // Options is what the admin listener shows and acts on.
 type Options struct {
-	Limiter  *ratelimit.Limiter
-	Metrics  *promlimit.Store
-	Figures  *Figures
-	Fallback *fallback.Store // nil without Redis
-	Policy   *config.Source[policy.Policy]
-	Envoy    *config.Source[envoy.Config] // nil without Envoy's files
-	Token    string
-	Log      *slog.Logger
+	Limiter   *ratelimit.Limiter
+	Metrics   *promlimit.Store
+	Figures   *figures.Fleet
+	Overrides *override.Table
+	Fallback  *fallback.Store // nil without Redis
+	Mode      fallback.Mode
+	Policy    *config.Source[policy.Policy]
+	Envoy     *config.Source[envoy.Config] // nil without Envoy's files
+	Token     string
+	Secrets   secrets.Names
+	Log       *slog.Logger
 }
 
 type server struct {
@@ -53,11 +59,16 @@ func New(opts Options) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(files)) // holds no data, and asks for the token
 	for pattern, handler := range map[string]http.Handler{
-		"GET /metrics":    Metrics(opts),
-		"GET /v1/status":  web.Handler(s.status),
-		"GET /v1/policy":  web.Handler(s.policy),
-		"POST /v1/lookup": web.Handler(s.lookup),
-		"POST /v1/reset":  web.Handler(s.reset),
+		"GET /metrics":         Metrics(opts),
+		"GET /v1/status":       web.Handler(s.status),
+		"GET /v1/policy":       web.Handler(s.policy),
+		"POST /v1/lookup":      web.Handler(s.lookup),
+		"POST /v1/explain":     web.Handler(s.explain),
+		"POST /v1/search":      web.Handler(s.search),
+		"GET /v1/overrides":    web.Handler(s.listOverrides),
+		"PUT /v1/overrides":    web.Handler(s.setOverride),
+		"DELETE /v1/overrides": web.Handler(s.removeOverride),
+		"POST /v1/reset":       web.Handler(s.reset),
 	} {
 		mux.Handle(pattern, web.Guard(s.Token, handler))
 	}
@@ -91,6 +102,13 @@ func (s *server) sources() []config.Status {
 		sources = append(sources, s.Envoy.Status())
 	}
 	return sources
+}
+
+func (s *server) envoyRules() []*envoy.Rule {
+	if s.Envoy == nil {
+		return nil
+	}
+	return s.Envoy.Rules().Rules
 }
 
 func (s *server) policy(w http.ResponseWriter, _ *http.Request) error {

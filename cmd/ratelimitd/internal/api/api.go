@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/web"
 	"github.com/ratelimit/ratelimit/internal/clientip"
 	"github.com/ratelimit/ratelimit/internal/rarely"
+	"github.com/ratelimit/ratelimit/override"
 )
 
 //go:embed openapi.yaml
@@ -22,9 +23,10 @@ var openAPI string
 
 // Options is what the API serves from.
 type Options struct {
-	Limiter *ratelimit.Limiter
-	Policy  func() *policy.Policy
-	Ready   func() bool
+	Limiter   *ratelimit.Limiter
+	Policy    func() *policy.Policy
+	Overrides *override.Table // may be nil
+	Ready     func() bool
 	// Token, if set, guards the JSON API. Forward auth is guarded by TrustedProxies
 	// instead, since its Authorization header is the client's.
 	Token          string

@@ -24,12 +24,13 @@ func (s *server) auth(asker proxy) web.Handler {
 		if err != nil {
 			return err
 		}
-		request, err := p.Request(attributes, policy.Costs{Rest: 1})
+		asked := &policy.Asked{Policy: p, Attributes: attributes, Costs: policy.Costs{Rest: 1}}
+		request, err := asked.Request(s.Overrides)
 		if err := cmp.Or(BadRequest(err), unenforceable(p, request.Claims), unenforceable(p, request.Shadow)); err != nil {
 			return s.refuse("limit", err)
 		}
 		request.MaxQueue = asker.patience(r)
-		ticket, err := s.Limiter.Admit(r.Context(), request)
+		ticket, err := s.Limiter.Admit(asked.In(r.Context()), request)
 		if err == nil && (ticket.Allowed || ticket.Unavailable) {
 			err = ticket.Wait(r.Context())
 		}

@@ -14,17 +14,19 @@ import (
 
 func (s *server) decide(verb ratelimit.Verb) web.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		asked, costs, err := s.ask(w, r, verb)
+		asked, request, err := s.ask(w, r, verb)
 		if err != nil {
 			return err
 		}
-		ctx := r.Context()
+		ctx := asked.In(r.Context())
 		if verb == ratelimit.VerbCharge { // the usage has happened, whether or not the caller stays
 			ctx = context.WithoutCancel(ctx)
+			takeNoSlots(request.Claims)
+			takeNoSlots(request.Shadow)
 		}
 		ticket := spareTickets.Get().(*ratelimit.Ticket)
 		defer spareTickets.Put(ticket)
-		if err := s.Limiter.AdmitInto(ctx, ticket, asked); err != nil {
+		if err := s.Limiter.AdmitInto(ctx, ticket, request); err != nil {
 			return err
 		}
 		// A charge was recorded all the same, so it must not look like something to retry.
@@ -36,8 +38,8 @@ func (s *server) decide(verb ratelimit.Verb) web.Handler {
 		if verb == ratelimit.VerbCharge || verb == ratelimit.VerbAllow && ticket.Allowed {
 			a.Receipt = receiptOf(ticket)
 		}
-		if asked.UpTo {
-			a.Granted = new(grantOf(ticket, costs))
+		if request.UpTo {
+			a.Granted = new(grantOf(ticket, request.Claims, asked.Costs))
 		}
 		web.Write(w, cmp.Or(a.Code, http.StatusOK), a)
 		return nil
@@ -46,20 +48,38 @@ func (s *server) decide(verb ratelimit.Verb) web.Handler {
 
 var spareTickets = sync.Pool{New: func() any { return new(ratelimit.Ticket) }}
 
-func grantOf(t *ratelimit.Ticket, costs policy.Costs) int64 {
-	if len(t.Decisions) == 0 { // no limit is enforced
-		return costs.Most()
+// takeNoSlots is for a charge, whose work is over.
+func takeNoSlots(claims []ratelimit.Claim) {
+	for i, c := range claims {
+		if c.Limit().Algorithm() == ratelimit.Concurrency {
+			claims[i] = c.N(0)
+		}
 	}
-	return t.Granted
+}
+
+// grantOf returns how much of a request's largest cost was granted, even if no limit is charged that one.
+func grantOf(t *ratelimit.Ticket, asked []ratelimit.Claim, costs policy.Costs) int64 {
+	var whole int64
+	for _, c := range asked {
+		whole = max(whole, c.Cost())
+	}
+	switch most := costs.Most(); {
+	case t.Allowed && t.Granted == whole:
+		return most
+	case whole == 0 || whole == min(most, ratelimit.MaxUsage):
+		return t.Granted
+	default:
+		return int64(float64(t.Granted) / float64(whole) * float64(most))
+	}
 }
 
 // usage is a peek for a page that shows a customer their quotas, so a spent one is no error.
 func (s *server) usage(w http.ResponseWriter, r *http.Request) error {
-	asked, _, err := s.ask(w, r, ratelimit.VerbPeek)
+	_, request, err := s.ask(w, r, ratelimit.VerbPeek)
 	if err != nil {
 		return err
 	}
-	ticket, err := s.Limiter.Admit(r.Context(), asked)
+	ticket, err := s.Limiter.Admit(r.Context(), request)
 	if err != nil {
 		return err
 	}

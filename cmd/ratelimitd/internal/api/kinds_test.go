@@ -113,7 +113,21 @@ func TestBadCostsAndZonesAreRefusedAndChargeNothing(t *testing.T) {
 		receipt := s.post("allow", tenant).Receipt
 		assert.Contains(s, s.end("settle", receipt, `,"reset":["logins"]`).Message, `no limit named "logins"`)
 		assert.Equal(s, 400, s.end("settle", receipt, `,"costs":{"token":1}`).status)
+		assert.Equal(s, 400, s.end("settle", receipt, `,"reset":["streams"]`).status)
+		assert.Contains(s, s.end("refund", receipt, `,"cost":2800`).Message, "use /v1/settle")
 		assert.NotContains(s, s.end("settle", receipt, "").text, "repeat")
+	})
+}
+
+func TestAChargeTakesNoSlot(t *testing.T) {
+	withKinds(t, func(s *server) {
+		assert.Regexp(s, `"used":4000.*"name":"streams".*"used":0,`, s.post("charge", tenant).text)
+	})
+}
+
+func TestUpToGrantsAllOfACostThatNoLimitIsCharged(t *testing.T) {
+	withKinds(t, func(s *server) {
+		assert.Contains(s, s.post("allow", `{"attributes":{"account":"a"},"costs":{"tokens":4000},"up_to":true}`).text, `"granted":4000`)
 	})
 }
 

@@ -49,8 +49,10 @@ func (s *server) settle(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	for _, name := range req.Reset {
-		if p.Rule(name) == nil {
+		if rule := p.Rule(name); rule == nil {
 			return web.Errorf(http.StatusBadRequest, "reset: the policy has no limit named %.200q", name)
+		} else if rule.Limit.Algorithm() == ratelimit.Concurrency {
+			return web.Errorf(http.StatusBadRequest, "reset: the other slots of %q belong to their holders", name)
 		}
 	}
 	ticket, err := s.resume(req.Receipt)
@@ -88,12 +90,16 @@ func (s *server) refund(w http.ResponseWriter, r *http.Request) error {
 	}
 	var kept []ratelimit.Claim
 	for _, c := range claimsOf(ticket) {
-		if s.Policy().Rule(c.Limit().Name()) != nil {
+		rule := s.Policy().Rule(c.Limit().Name())
+		if rule != nil && rule.Cost != "" && req.Cost != nil {
+			return web.Errorf(http.StatusBadRequest, "%q is charged the cost %q, so one amount cannot be refunded under every limit; use /v1/settle", c.Limit().Name(), rule.Cost)
+		}
+		if rule != nil {
 			kept = append(kept, c.N(max(c.Cost()-cost, 0)))
 		}
 	}
 	if err = ticket.Settle(r.Context(), kept...); err == nil && ticket.Repeat {
-		return web.Errorf(http.StatusConflict, "this receipt has been refunded already")
+		return web.Errorf(http.StatusConflict, "this receipt has been refunded already, or held only slots that have lapsed")
 	}
 	return answerEnding(w, ticket, err)
 }

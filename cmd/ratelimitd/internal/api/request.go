@@ -63,25 +63,26 @@ func BadRequest(err error) error {
 	return web.Errorf(http.StatusBadRequest, "%v", err)
 }
 
-// ask reads a body, and returns what it asks of the limiter.
-func (s *server) ask(w http.ResponseWriter, r *http.Request, verb ratelimit.Verb) (asked ratelimit.Request, costs policy.Costs, err error) {
+// ask reads a body, and returns what it says and what that asks of the limiter.
+func (s *server) ask(w http.ResponseWriter, r *http.Request, verb ratelimit.Verb) (asked *policy.Asked, claims ratelimit.Request, err error) {
 	var req request
 	if err := web.Read(w, r, &req); err != nil {
-		return asked, costs, err
+		return nil, claims, err
 	}
 	p := s.Policy()
 	attributes, badAttribute := ReadAttributes(req.Attributes)
 	costs, badCost := req.read(p.Costs, 1)
 	maxWait, badWait := req.maxWait(verb)
 	if err := cmp.Or(badAttribute, badCost, badWait); err != nil {
-		return asked, costs, err
+		return nil, claims, err
 	}
-	asked, err = p.Request(attributes, costs)
-	asked.Verb, asked.MaxQueue, asked.UpTo = verb, maxWait, req.UpTo
-	if len(asked.Claims) == 1 && asked.Claims[0].Limit().Algorithm().IsBucket() {
-		asked.MaxWait = maxWait
+	asked = &policy.Asked{Policy: p, Attributes: attributes, Costs: costs}
+	claims, err = asked.Request(s.Overrides)
+	claims.Verb, claims.MaxQueue, claims.UpTo = verb, maxWait, req.UpTo
+	if len(claims.Claims) == 1 && claims.Claims[0].Limit().Algorithm().IsBucket() {
+		claims.MaxWait = maxWait
 	}
-	return asked, costs, BadRequest(err)
+	return asked, claims, BadRequest(err)
 }
 
 // Value is an attribute's value. An id or a flag counts as its text, and null as no attribute.

@@ -60,6 +60,18 @@ type Rule struct {
 	wire     *rlsv3.RateLimitResponse_RateLimit
 }
 
+// with returns the rule under another limit. nil is unlimited.
+func (r *Rule) with(limit *ratelimit.Limit) *Rule {
+	if limit == r.Limit {
+		return r
+	}
+	changed := *r
+	if changed.Limit = limit; limit != nil {
+		changed.wire = onWire(r.name, limit)
+	}
+	return &changed
+}
+
 // child picks the exact value, else the first wildcard, else the bare key.
 func (n *node) child(e *commonv3.RateLimitDescriptor_Entry) *node {
 	if exact := n.children[entry{e.GetKey(), e.GetValue()}]; exact != nil && e.GetValue() != "" {

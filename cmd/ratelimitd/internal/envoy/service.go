@@ -15,6 +15,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/rarely"
+	"github.com/ratelimit/ratelimit/override"
 )
 
 const (
@@ -27,9 +28,10 @@ var warnings = rarely.New(nil, time.Hour)
 // Service answers Envoy.
 type Service struct {
 	rlsv3.UnimplementedRateLimitServiceServer
-	Limiter *ratelimit.Limiter
-	Config  func() *Config
-	Ready   func() bool
+	Limiter   *ratelimit.Limiter
+	Config    func() *Config
+	Overrides *override.Table // may be nil
+	Ready     func() bool
 }
 
 // hit is one descriptor of a request.
@@ -59,7 +61,7 @@ func (s *Service) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitReque
 		warnings.Warn("domain", "a request's domain is in no file, so nothing limits it", "domain", fmt.Sprintf("%.100s", req.GetDomain()))
 		return respond(hits, false), nil
 	}
-	if err := d.resolve(req, hits); err != nil {
+	if err := d.resolve(req, hits, s.Overrides); err != nil {
 		return nil, err
 	}
 	ctx, cancel := keepDeadline(ctx)
@@ -116,7 +118,7 @@ func keepDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 // resolve finds each descriptor's rule and claim.
-func (d *domain) resolve(req *rlsv3.RateLimitRequest, hits []hit) (err error) {
+func (d *domain) resolve(req *rlsv3.RateLimitRequest, hits []hit, live *override.Table) (err error) {
 	var replaced []string
 	for i, descriptor := range req.GetDescriptors() {
 		h := &hits[i]
@@ -128,6 +130,9 @@ func (d *domain) resolve(req *rlsv3.RateLimitRequest, hits []hit) (err error) {
 		}
 		if h.rule != nil {
 			replaced = append(replaced, h.rule.replaces...)
+		}
+		if h.counts() && live != nil {
+			h.rule = h.rule.with(live.LimitFor(h.rule.Limit, key))
 		}
 		if h.counts() {
 			cost := uint64(max(req.GetHitsAddend(), 1))

@@ -97,20 +97,20 @@ func readDate(text string) (time.Time, error) {
 
 func excerpt(text string) string { return strconv.Quote(text[:min(len(text), 80)]) }
 
-// place returns l with the edges that apply to a request. An attribute that is missing leaves the default.
-func (e *edges) place(l *ratelimit.Limit, a Attributes) (_ *ratelimit.Limit, err error) {
+// place returns l with the edges that apply to a request. An attribute that is missing leaves the default, which is logged if a is all of a request's.
+func (e *edges) place(l *ratelimit.Limit, a Attributes, isWhole bool) (_ *ratelimit.Limit, err error) {
 	if l == nil || l.Calendar() == 0 {
 		return l, nil
 	}
 	at := placement{l, e.zone, e.starts}
-	if text, ok := lookUp(a, e.zoneFrom, l); ok {
+	if text, ok := lookUp(a, e.zoneFrom, l, isWhole); ok {
 		if at.zone, err = readZone(text); err != nil {
 			return nil, &BadAttribute{e.zoneFrom, err.Error()}
 		}
 	}
 	if l.Calendar() == ratelimit.Day {
 		at.starts = time.Time{}
-	} else if text, ok := lookUp(a, e.startsFrom, l); ok {
+	} else if text, ok := lookUp(a, e.startsFrom, l, isWhole); ok {
 		if at.starts, err = readDate(text); err != nil {
 			return nil, &BadAttribute{e.startsFrom, err.Error()}
 		}
@@ -118,8 +118,8 @@ func (e *edges) place(l *ratelimit.Limit, a Attributes) (_ *ratelimit.Limit, err
 	return e.limitAt(at), nil
 }
 
-func lookUp(a Attributes, name string, l *ratelimit.Limit) (text string, ok bool) {
-	if text, ok = a[name]; name != "" && !ok && a != nil {
+func lookUp(a Attributes, name string, l *ratelimit.Limit, isWhole bool) (text string, ok bool) {
+	if text, ok = a[name]; name != "" && !ok && isWhole {
 		rarely.Hourly.Warn(name+l.Name(), "ratelimit: requests lack the attribute that places a calendar period, so the default is used", "missing", name, "limit", l.Name())
 	}
 	return text, ok && name != ""

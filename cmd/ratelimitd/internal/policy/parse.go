@@ -102,7 +102,7 @@ func (p *parser) rule(f config.Fields, m match) {
 	if r.index = newIndex(matches); name.Err() != nil {
 		return
 	}
-	r.Limit, _ = r.edges.place(r.Limit, nil) // which fails only for an attribute
+	r.Limit, _ = r.edges.place(r.Limit, nil, false) // which fails only for an attribute
 	for i := 0; p.thorough && i < len(overrides); i++ {
 		if why := r.whyNever(i); why != "" {
 			overrides[i].Warn("this one can never apply: %s", why)

@@ -49,7 +49,7 @@ func claims(p *policy.Policy, request string) string {
 		a.Set(name, value)
 	}
 	var described []string
-	asked, _ := p.Request(a, policy.Costs{Rest: 1})
+	asked, _ := p.Request(a, policy.Costs{Rest: 1}, nil)
 	for _, c := range append(asked.Claims, asked.Shadow...) {
 		described = append(described, fmt.Sprintf("%s[%s]%d", c.Limit().Name(), c.Key(), c.Limit().Capacity()))
 	}

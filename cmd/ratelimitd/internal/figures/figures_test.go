@@ -1,4 +1,4 @@
-package admin
+package figures
 
 import (
 	"context"
@@ -17,7 +17,7 @@ import (
 
 func TestTheMostDeniedKeySurvivesAFloodInBoundedMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		denials := NewFigures()
+		denials := NewReplica()
 		lim, blocked := ratelimit.New(local.New(nil), denials), ratelimit.MustLimit(ratelimit.Spec{Name: "a", Period: time.Second})
 		for i := range 50_000 {
 			_, _ = lim.Allow(t.Context(), blocked.For(strconv.Itoa(i)))
@@ -25,12 +25,12 @@ func TestTheMostDeniedKeySurvivesAFloodInBoundedMemory(t *testing.T) {
 				_, _ = lim.Allow(t.Context(), blocked.For("persistent"))
 			}
 		}
-		all := denials.all()
-		require.LessOrEqual(t, len(all), maxDenied)
-		assert.Equal(t, "persistent", all[0].claim.Key())
-		assert.EqualValues(t, 500, all[0].count)
+		all := denials.ownDenials("")
+		require.LessOrEqual(t, len(all), maxDenials)
+		assert.Equal(t, "persistent", all[0].Key)
+		assert.EqualValues(t, 500, all[0].Count)
 		time.Sleep(deniedFor + time.Second)
-		assert.Empty(t, denials.all())
+		assert.Empty(t, denials.ownDenials(""))
 	})
 }
 
@@ -41,7 +41,7 @@ func BenchmarkFigures(b *testing.B) {
 		keys[i] = strconv.Itoa(i)
 	}
 	blocked := ratelimit.MustLimit(ratelimit.Spec{Name: "a", Period: time.Second})
-	for name, lim := range map[string]*ratelimit.Limiter{"without": ratelimit.New(local.New(nil)), "with": ratelimit.New(promlimit.New(local.New(nil)), NewFigures())} {
+	for name, lim := range map[string]*ratelimit.Limiter{"without": ratelimit.New(local.New(nil)), "with": ratelimit.New(promlimit.New(local.New(nil)), NewReplica())} {
 		b.Run(name, func(b *testing.B) {
 			for i := 0; b.Loop(); i++ {
 				_, _ = lim.Allow(context.Background(), blocked.For(keys[i%len(keys)]))

@@ -1,0 +1,102 @@
+// Package override changes one key's limit while programs run: it raises, lowers, blocks or exempts it, for a time.
+//
+//	overrides := override.New(rdb, nil)
+//	defer overrides.Close()
+//	limit := overrides.LimitFor(perUser, user) // nil if the user is exempt
+//
+// Overrides live in Redis. Each instance keeps a copy, and asks twice a second for what has changed. So a decision
+// makes no round trip for them, and they stay in force through an outage. If Redis loses them, instances put them back.
+package override
+
+import (
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+const (
+	maxLife         = 366 * 24 * time.Hour
+	maxKey, maxText = 16 << 10, 1 << 10
+)
+
+// Override replaces a limit's numbers for one key.
+type Override struct {
+	// Limit is the limit's name.
+	Limit, Key string
+	// Count replaces the limit's. 0 blocks the key.
+	Count int64
+	// Burst replaces a bucket's. By default it follows Count or, if the limit has one of its own, stays as it is unless Count is lower.
+	Burst int64
+	// Unlimited exempts the key.
+	Unlimited bool
+	// Reason is for whoever finds the override later.
+	Reason string
+
+	// SetAt and Until are filled in by [Table.Set], from Redis's clock.
+	SetAt, Until time.Time
+}
+
+func (o *Override) validate(lasts time.Duration) error {
+	switch {
+	case o.Limit == "" || len(o.Limit) > maxText:
+		return invalid("Limit: must be a name of 1 to %d bytes", maxText)
+	case len(o.Key) > maxKey:
+		return invalid("Key: must be at most %d bytes", maxKey)
+	case len(o.Reason) > maxText:
+		return invalid("Reason: must be at most %d bytes", maxText)
+	case lasts < time.Second || lasts > maxLife:
+		return invalid("duration %v: must be from 1s to 366 days", lasts)
+	case o.Unlimited && (o.Count != 0 || o.Burst != 0):
+		return invalid("Unlimited: cannot be given with a Count or a Burst")
+	}
+	_, err := ratelimit.NewLimit(ratelimit.Spec{Name: o.Limit, Count: o.Count, Burst: o.Burst, Period: time.Second})
+	return err
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w %s", ratelimit.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// Apply returns base with o's numbers, or nil if o is unlimited. It fails if base's algorithm cannot take the Count.
+func (o *Override) Apply(base *ratelimit.Limit) (*ratelimit.Limit, error) {
+	if o.Unlimited {
+		return nil, nil
+	}
+	spec := base.Spec()
+	switch hasOwnBurst := spec.Burst != spec.Count; {
+	case !spec.Algorithm.IsBucket():
+	case o.Burst > 0 || !hasOwnBurst:
+		spec.Burst = o.Burst
+	case o.Count < spec.Count:
+		spec.Burst = min(spec.Burst, o.Count)
+	}
+	spec.Count = o.Count
+	return ratelimit.NewLimit(spec)
+}
+
+type target struct{ limit, key string }
+
+// entry is the latest change to one target. A removal is one too, which has ended.
+type entry struct {
+	Override
+	// keepUntil is when every change to the target so far has ended, so that nobody can still need to hear of this one.
+	keepUntil time.Time
+	applied   atomic.Pointer[application]
+}
+
+type application struct{ base, limit *ratelimit.Limit }
+
+// limitFor is Apply, remembered for the usual base. It leaves a limit that cannot take the override as it is.
+func (e *entry) limitFor(base *ratelimit.Limit) *ratelimit.Limit {
+	if last := e.applied.Load(); last != nil && last.base == base {
+		return last.limit
+	}
+	limit, err := e.Apply(base)
+	if err != nil {
+		limit = base
+	}
+	e.applied.Store(&application{base, limit})
+	return limit
+}

@@ -1,0 +1,238 @@
+package override
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/rarely"
+)
+
+const (
+	pollEvery  = 500 * time.Millisecond
+	sweepEvery = time.Minute
+	maxEntries = 1_000_000
+)
+
+// Options configures a [Table]. The zero value works.
+type Options struct {
+	// Prefix starts its Redis keys. The default is "rl:", as for redislimit.
+	Prefix string
+	// Logger receives a record when overrides cannot be read, or are put back. The default is slog.Default().
+	Logger *slog.Logger
+	// OnChange is told of each Set and Remove that succeeds here. By default they are logged, without the key, which may be a secret.
+	OnChange func(ctx context.Context, o Override, removed bool)
+}
+
+// Table is the fleet's overrides. It is safe for concurrent use.
+type Table struct {
+	shared   *shared // nil without Redis
+	onChange func(context.Context, Override, bool)
+	log      *slog.Logger
+
+	mu         sync.RWMutex
+	entries    map[target]*entry
+	size       atomic.Int64 // of entries
+	clockAhead atomic.Int64 // Redis's, in nanoseconds
+
+	stop    context.CancelFunc
+	stopped chan struct{}
+}
+
+// New returns a table that follows client's Redis, without waiting for it; [Table.Sync] waits. If client is nil, the
+// overrides are this process's alone. opts may be nil.
+func New(client redis.UniversalClient, opts *Options) *Table {
+	var o Options
+	if opts != nil {
+		o = *opts
+	}
+	running, stop := context.WithCancel(context.Background())
+	t := &Table{onChange: o.OnChange, log: cmp.Or(o.Logger, slog.Default()), entries: map[target]*entry{}, stop: stop, stopped: make(chan struct{})}
+	if t.onChange == nil {
+		t.onChange = t.logChange
+	}
+	if client != nil {
+		t.shared = newShared(client, cmp.Or(o.Prefix, "rl:"))
+	}
+	go t.follow(running)
+	return t
+}
+
+// Close stops following Redis. The client stays open.
+func (t *Table) Close() error {
+	t.stop()
+	select {
+	case <-t.stopped:
+	case <-time.After(pollEvery): // go-redis cannot be interrupted in a read
+	}
+	return nil
+}
+
+func (t *Table) follow(ctx context.Context) {
+	defer close(t.stopped)
+	warnings, polls, sweeps := rarely.New(t.log, time.Minute), time.Tick(pollEvery), time.Tick(sweepEvery)
+	for {
+		if err := t.Sync(ctx); err != nil && ctx.Err() == nil {
+			warnings.Warn("sync", "ratelimit: overrides cannot be read; those last seen stay in force", "cause", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-sweeps:
+			t.sweep()
+		case <-polls:
+		}
+	}
+}
+
+func (t *Table) now() time.Time { return time.Now().Add(time.Duration(t.clockAhead.Load())) }
+
+// find returns the override that is in force for a target, or nil.
+func (t *Table) find(limit, key string) *entry {
+	if t.size.Load() == 0 {
+		return nil
+	}
+	t.mu.RLock()
+	e := t.entries[target{limit, key}]
+	t.mu.RUnlock()
+	if e == nil || !e.inForce(t.now()) {
+		return nil
+	}
+	return e
+}
+
+func (e *entry) inForce(now time.Time) bool { return e.Until.After(e.SetAt) && e.Until.After(now) }
+
+// LimitFor returns the limit that applies to key: base, base with an override's numbers, or nil if the key is exempt.
+// Usage is kept across the change. A nil base stays nil.
+func (t *Table) LimitFor(base *ratelimit.Limit, key string) *ratelimit.Limit {
+	if base == nil {
+		return nil
+	}
+	if e := t.find(base.Name(), key); e != nil {
+		return e.limitFor(base)
+	}
+	return base
+}
+
+// Get returns the override that is in force for a limit's name and a key.
+func (t *Table) Get(limit, key string) (_ Override, ok bool) {
+	if e := t.find(limit, key); e != nil {
+		return e.Override, true
+	}
+	return Override{}, false
+}
+
+// List returns the overrides that are in force, in no order.
+func (t *Table) List() []Override {
+	now := t.now()
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	list := make([]Override, 0, len(t.entries))
+	for _, e := range t.entries {
+		if e.inForce(now) {
+			list = append(list, e.Override)
+		}
+	}
+	return list
+}
+
+// Set puts o in force for some time, in place of any override on the same limit and key, and returns it with its times.
+// It applies here at once, and elsewhere within a second. If Redis cannot be told, the error wraps [ratelimit.ErrUnavailable].
+func (t *Table) Set(ctx context.Context, o Override, lasts time.Duration) (Override, error) {
+	if err := o.validate(lasts); err != nil {
+		return o, err
+	}
+	if t.size.Load() >= maxEntries && t.find(o.Limit, o.Key) == nil {
+		return o, invalid("Key: there are %d overrides already", maxEntries)
+	}
+	o, err := t.change(ctx, o, lasts)
+	if err == nil {
+		t.onChange(ctx, o, false)
+	}
+	return o, err
+}
+
+// Remove ends an override, and reports whether there was one.
+func (t *Table) Remove(ctx context.Context, limit, key string) (found bool, _ error) {
+	if err := t.Sync(ctx); err != nil {
+		return false, err
+	}
+	o, found := t.Get(limit, key)
+	if !found {
+		return false, nil
+	}
+	if _, err := t.change(ctx, Override{Limit: limit, Key: key}, 0); err != nil {
+		return false, err
+	}
+	t.onChange(ctx, o, true)
+	return true, nil
+}
+
+func (t *Table) change(ctx context.Context, o Override, lasts time.Duration) (Override, error) {
+	now := t.now()
+	o.SetAt, o.Until = now, now.Add(lasts)
+	e := &entry{Override: o, keepUntil: o.Until}
+	if t.shared == nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.entries[target{o.Limit, o.Key}] = e
+		t.size.Store(int64(len(t.entries)))
+		return o, nil
+	}
+	e, err := t.write(ctx, e)
+	if err != nil {
+		return o, err
+	}
+	t.merge([]*entry{e})
+	return e.Override, nil
+}
+
+// merge takes in each entry that is newer than the one here.
+func (t *Table) merge(entries []*entry) {
+	if len(entries) == 0 {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, e := range entries {
+		if old := t.entries[target{e.Limit, e.Key}]; old == nil || e.SetAt.After(old.SetAt) {
+			t.entries[target{e.Limit, e.Key}] = e
+		}
+	}
+	t.size.Store(int64(len(t.entries)))
+}
+
+// sweep looks for what has ended under the read lock, so that decisions go on meanwhile.
+func (t *Table) sweep() {
+	now, ended := t.now(), map[target]*entry{}
+	t.mu.RLock()
+	for target, e := range t.entries {
+		if e.keepUntil.Before(now) {
+			ended[target] = e
+		}
+	}
+	t.mu.RUnlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(ended, func(target target, e *entry) bool { return t.entries[target] != e })
+	for target := range ended {
+		delete(t.entries, target)
+	}
+	t.size.Store(int64(len(t.entries)))
+}
+
+func (t *Table) logChange(ctx context.Context, o Override, removed bool) {
+	if removed {
+		t.log.InfoContext(ctx, "ratelimit: removed an override", "limit", o.Limit, "reason", o.Reason)
+	} else {
+		t.log.InfoContext(ctx, "ratelimit: set an override", "limit", o.Limit, "count", o.Count, "unlimited", o.Unlimited, "until", o.Until, "reason", o.Reason)
+	}
+}
