@@ -30,7 +30,7 @@ const sitePolicy = `
 // proxies start a real proxy on its files from deploy, which load returns with this test's addresses.
 var proxies = map[string]func(t *testing.T, addr, dir string, load func(file string) string){
 	"nginx": func(t *testing.T, addr, dir string, load func(string) string) {
-		conf := "daemon off; master_process off; pid nginx.pid; error_log stderr; events {} http { access_log off;\n"
+		conf := "daemon off; master_process off; pid nginx.pid; error_log stderr; events {} http { access_log access.log;\n"
 		for _, kind := range []string{"client_body", "proxy", "fastcgi", "uwsgi", "scgi"} {
 			conf += kind + "_temp_path tmp;\n"
 		}
@@ -38,7 +38,7 @@ var proxies = map[string]func(t *testing.T, addr, dir string, load func(file str
 		redistest.StartProcess(t, addr, nil, "nginx", "-e", "stderr", "-p", dir, "-c", redistest.WriteFile(t, dir, "nginx.conf", conf+site+"}"))
 	},
 	"caddy": func(t *testing.T, addr, dir string, load func(string) string) {
-		file := redistest.WriteFile(t, dir, "Caddyfile", load("Caddyfile"))
+		file := redistest.WriteFile(t, dir, "Caddyfile", strings.Replace(load("Caddyfile"), "bind 127.0.0.1", "bind 127.0.0.1\nlog {\noutput file "+dir+"/access.log\n}", 1))
 		redistest.StartProcess(t, addr, []string{"XDG_DATA_HOME=" + dir, "XDG_CONFIG_HOME=" + dir}, "caddy", "run", "--config", file)
 	},
 	"traefik": func(t *testing.T, addr, dir string, load func(string) string) {
@@ -54,6 +54,7 @@ var proxies = map[string]func(t *testing.T, addr, dir string, load func(file str
 type site struct {
 	*testing.T
 	proxy, addr string
+	dir, policy string
 	redis       *redistest.Server
 	replicas    []*servicetest.Replica
 	logins      atomic.Int64
@@ -61,35 +62,36 @@ type site struct {
 
 // behindEachProxy runs a test with some of the files' options switched on.
 func behindEachProxy(t *testing.T, options []string, test func(*site)) {
-	for name, start := range proxies {
-		t.Run(name, func(t *testing.T) {
-			redistest.Program(t, name)
-			s := &site{T: t, proxy: name, addr: redistest.FreeAddr(t), redis: redistest.Start(t)}
-			file := servicetest.PolicyFile(t, strings.ReplaceAll(sitePolicy, "\t", " "))
-			s.replicas = []*servicetest.Replica{servicetest.ServeOn(t, s.redis, "--policy", file), servicetest.ServeOn(t, s.redis, "--policy", file)}
-			backend := httptest.NewServer(s)
-			defer backend.Close()
-
-			dir := t.TempDir()
-			changes := []string{
-				"ratelimitd-1:8080", s.replicas[0].Addr, "ratelimitd-2:8080", s.replicas[1].Addr, "backend:80", backend.Listener.Addr().String(),
-				"listen 8000", "listen " + s.addr, ":8000 {", "http://" + s.addr + " {\n\tbind 127.0.0.1", `":8000"`, s.addr,
-				"127.0.0.1:8001", redistest.FreeAddr(t), "/etc/traefik", dir, "192.0.2.0/24", "127.0.0.1/32",
-			}
-			if slices.Contains(options, "no holds") {
-				changes = append(changes, "27s", "1s")
-			}
-			for _, option := range options {
-				changes = append(changes, "# ("+option+") ", "")
-			}
-			start(t, s.addr, dir, func(file string) string {
-				text, err := os.ReadFile("../deploy/" + file)
-				require.NoError(t, err)
-				return strings.NewReplacer(changes...).Replace(string(text))
-			})
-			test(s)
-		})
+	for name := range proxies {
+		t.Run(name, func(t *testing.T) { test(newSite(t, name, sitePolicy, options...)) })
 	}
+}
+
+func newSite(t *testing.T, name, limits string, options ...string) *site {
+	redistest.Program(t, name)
+	s := &site{T: t, proxy: name, addr: redistest.FreeAddr(t), redis: redistest.Start(t)}
+	s.dir, s.policy = t.TempDir(), servicetest.PolicyFile(t, strings.ReplaceAll(limits, "\t", " "))
+	s.replicas = []*servicetest.Replica{servicetest.ServeOn(t, s.redis, "--policy", s.policy), servicetest.ServeOn(t, s.redis, "--policy", s.policy)}
+	backend := httptest.NewServer(s)
+	t.Cleanup(backend.Close)
+
+	changes := []string{
+		"ratelimitd-1:8080", s.replicas[0].Addr, "ratelimitd-2:8080", s.replicas[1].Addr, "backend:80", backend.Listener.Addr().String(),
+		"listen 8000", "listen " + s.addr, ":8000 {", "http://" + s.addr + " {\n\tbind 127.0.0.1", `":8000"`, s.addr,
+		"127.0.0.1:8001", redistest.FreeAddr(t), "/etc/traefik", s.dir, "192.0.2.0/24", "127.0.0.1/32",
+	}
+	if slices.Contains(options, "no holds") {
+		changes = append(changes, "27s", "1s")
+	}
+	for _, option := range options {
+		changes = append(changes, "# ("+option+") ", "")
+	}
+	proxies[name](t, s.addr, s.dir, func(file string) string {
+		text, err := os.ReadFile("../deploy/" + file)
+		require.NoError(t, err)
+		return strings.NewReplacer(changes...).Replace(string(text))
+	})
+	return s
 }
 
 // ServeHTTP is the backend. It answers with the length of the body.

@@ -2,10 +2,8 @@ package redislimit_test
 
 import (
 	"context"
-	"os"
 	"regexp"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -243,13 +241,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 }
 
 func TestTheDocumentedACLIsEnoughAndNoMore(t *testing.T) {
-	doc, err := os.ReadFile("../docs/redis.md")
-	require.NoError(t, err)
-	var setUser []any
-	for word := range strings.FieldsSeq(regexp.MustCompile("(?s)ACL SETUSER.*?\n`").FindString(string(doc))) {
-		setUser = append(setUser, word)
-	}
-	setUser = setUser[:len(setUser)-1]
+	setUser := redistest.DocumentedUser(t, "../docs/redis.md")
 	cluster := redistest.StartCluster(t)
 	for _, master := range cluster.Masters {
 		master.Do(setUser...)

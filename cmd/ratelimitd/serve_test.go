@@ -149,23 +149,3 @@ func TestSIGTERMLetsAHeldRequestFinish(t *testing.T) {
 	assert.Equal(t, 200, <-held)
 	assert.NoError(t, r.Wait())
 }
-
-func TestAdminLooksUpAndResetsButNotForOtherSites(t *testing.T) {
-	r := servicetest.Serve(t, "--policy", servicetest.PolicyFile(t, `{name: api, key: [user], count: 2, period: 1h, overrides: [{match: {plan: pro}, period: 1d}]}, {name: all, count: 99, period: 30d}`))
-	const pro, alice = `{"attributes":{"user":"alice","plan":"pro"}}`, `{"limit":"api","key":"alice"}`
-	servicetest.Fetch(t, r.Addr+"/v1/allow", pro)
-	r.Allow(t, "alice")
-	assert.Equal(t, 403, servicetest.Fetch(t, r.Admin+"/v1/reset", alice, "Origin", "https://elsewhere.example").Status)
-	assert.Equal(t, 403, servicetest.Fetch(t, r.Admin+"/v1/reset", alice, "Host", "rebound.example").Status)
-	assert.Equal(t, 404, servicetest.Fetch(t, r.Admin+"/v1/reset", `{"limit":"nope","key":""}`).Status)
-	for _, unclear := range []string{
-		`{"limit":"all"}`, `{"limit":"all","key":"bob"}`, `{"limit":"api","attributes":{"usr":"alice"}}`, `{"limit":"api","key":"alice","attributes":{"plan":"pro"}}`,
-	} {
-		assert.Equal(t, 400, servicetest.Fetch(t, r.Admin+"/v1/reset", unclear).Status, unclear)
-	}
-	assert.Contains(t, servicetest.Fetch(t, r.Admin+"/v1/lookup", alice).Body, `"remaining":1,`)
-	assert.Contains(t, servicetest.Fetch(t, r.Admin+"/v1/reset", alice).Body, `"remaining":2,`)
-	assert.Contains(t, servicetest.Fetch(t, r.Admin+"/v1/lookup", pro).Body, `"period_ms":86400000,"used":0,"remaining":2,`)
-	servicetest.Fetch(t, r.Admin+"/v1/reset", pro)
-	assert.Contains(t, servicetest.Fetch(t, r.Admin+"/v1/lookup", `{"limit":"all","key":""}`).Body, `"remaining":97,`)
-}

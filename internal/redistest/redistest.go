@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -158,4 +159,14 @@ func (s *Server) Do(args ...any) string {
 	reply, err := c.Do(context.Background(), args...).Result()
 	require.NoError(s.t, err)
 	return fmt.Sprint(reply)
+}
+
+// DocumentedUser returns the ACL SETUSER command that a page of the docs gives.
+func DocumentedUser(t TB, page string) (command []any) {
+	text, err := os.ReadFile(page)
+	require.NoError(t, err)
+	for word := range strings.FieldsSeq(regexp.MustCompile("ACL SETUSER.*").FindString(string(text))) {
+		command = append(command, word)
+	}
+	return command
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -43,7 +42,7 @@ type Unreadable struct {
 
 // NewReader returns a reader whose entries have only some attributes.
 func NewReader(logs []Log, attributes []string) (*Reader, error) {
-	r := &Reader{parser: parser{wanted: map[string]bool{}}, clock: math.MinInt64}
+	r := &Reader{parser: parser{wanted: map[string]bool{}}}
 	for _, name := range attributes {
 		r.wanted[name], r.wantsHeaders = true, r.wantsHeaders || strings.HasPrefix(name, "header.")
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -27,7 +26,7 @@ type source struct {
 	name   string
 	lines  *bufio.Reader
 	line   int
-	latest int64 // the time of the last entry; it is highest once the log has ended
+	latest int64 // the time of the last entry
 }
 
 func open(log Log) (*source, error) {
@@ -40,7 +39,7 @@ func open(log Log) (*source, error) {
 		}
 	}
 	text = transform.NewReader(text, unicode.BOMOverride(transform.Nop))
-	return &source{name: log.Name, lines: bufio.NewReaderSize(text, maxLine), latest: math.MinInt64}, nil
+	return &source{name: log.Name, lines: bufio.NewReaderSize(text, maxLine)}, nil
 }
 
 var errTooLong = errors.New("it is longer than 64 KiB")

@@ -79,7 +79,9 @@ func (s *server) search(w http.ResponseWriter, r *http.Request) error {
 			found.Limits = append(found.Limits, f)
 		}
 	}
-	slices.SortStableFunc(found.Limits, func(a, b finding) int { return cmp.Compare(b.urgency(), a.urgency()) })
+	slices.SortStableFunc(found.Limits, func(a, b finding) int {
+		return cmp.Or(cmp.Compare(b.urgency(), a.urgency()), cmp.Compare(b.RetryAfter, a.RetryAfter))
+	})
 	found.Similar = similar
 	web.Write(w, http.StatusOK, found)
 	return nil

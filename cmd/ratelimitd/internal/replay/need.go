@@ -16,13 +16,14 @@ type bucketNeed struct {
 	total float64
 }
 
-// point is a call: its time in periods since the first, and the units asked for before it.
+// point is a call: its time in microseconds, and the units asked for before it.
 type point struct{ at, before float64 }
 
-// add returns the count that is needed after one more call, given what was needed before. burst is 0 if it follows the count.
-func (b *bucketNeed) add(at, cost, burst, need float64) float64 {
+// add returns the count that is needed after one more call, given what was needed before.
+func (b *bucketNeed) add(c ratelimit.Claim, now int64, need float64) float64 {
+	at, period, burst := float64(now), float64(c.Limit().Period().Microseconds()), ownBurst(c.Limit())
 	next := point{at, b.total}
-	b.total += cost
+	b.total += float64(c.Cost())
 	if n := len(b.hull); n == 0 || b.hull[n-1].at < at {
 		for ; n > 1 && slope(b.hull[n-2], b.hull[n-1]) >= slope(b.hull[n-1], next); n-- {
 			b.hull = b.hull[:n-1]
@@ -30,13 +31,13 @@ func (b *bucketNeed) add(at, cost, burst, need float64) float64 {
 		b.hull = append(b.hull, next)
 	}
 	for {
-		units, periods := b.total-b.hull[0].before, at-b.hull[0].at
+		units, periods := b.total-b.hull[0].before, (at-b.hull[0].at)/period
 		if burst == 0 {
 			need = max(need, units/(1+periods))
 		} else if units > burst {
 			need = max(need, (units-burst)/periods) // which is infinite if they came at once
 		}
-		if len(b.hull) == 1 || slope(b.hull[0], b.hull[1]) > need {
+		if len(b.hull) == 1 || slope(b.hull[0], b.hull[1])*period > need {
 			return need
 		}
 		b.hull = b.hull[1:]
@@ -62,5 +63,5 @@ func countFor(needs []float64, fraction float64) *int64 {
 	if need > ratelimit.MaxUsage {
 		return nil
 	}
-	return new(max(int64(math.Ceil(need-1e-9)), 1))
+	return new(max(int64(math.Ceil(need*(1-1e-14))), 1))
 }

@@ -30,8 +30,8 @@ type tallies struct {
 	seed     maphash.Seed
 
 	// unlimited is charged every request of the followed keys, so that a window's usage shows what it would have needed.
-	unlimited  *ratelimit.Limiter
-	start, now int64
+	unlimited *ratelimit.Limiter
+	now       int64
 }
 
 type tally struct {
@@ -58,7 +58,7 @@ func newTallies(p *policy.Policy) *tallies {
 }
 
 func (ts *tallies) add(at int64, t *ratelimit.Ticket, a policy.Attributes) {
-	ts.start, ts.now = cmp.Or(ts.start, at), at
+	ts.now = at
 	for i, c := range t.Request.Claims {
 		ts.addClaim(c, &t.Decisions[i], a)
 	}
@@ -87,7 +87,7 @@ func (ts *tallies) addClaim(c ratelimit.Claim, d *ratelimit.Decision, a policy.A
 		defer ts.thin()
 	}
 	if l.Algorithm().IsBucket() {
-		k.need = k.bucket.add(float64(ts.now-ts.start)/float64(l.Period().Microseconds()), float64(c.Cost()), ownBurst(l), k.need)
+		k.need = k.bucket.add(c, ts.now, k.need)
 	} else if charged, err := ts.unlimited.Charge(context.Background(), c); err == nil {
 		k.need = max(k.need, float64(charged.Used))
 	}

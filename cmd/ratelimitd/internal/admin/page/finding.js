@@ -1,6 +1,6 @@
 // One limit's row in a search's results.
 import { $, showChoices, write } from "./dom.js";
-import { ago, keyText, number, overrideText, roughly, span } from "./format.js";
+import { ago, count, keyText, number, overrideText, roughly, span } from "./format.js";
 
 export const blocks = (f) => !f.allowed && !f.shadow && !f.depends_on;
 
@@ -25,7 +25,7 @@ function detailOf(f) {
     certain && `${number(f.count)} ${span(f)}, from ${f.source}.`,
     f.unlimited && !f.override && `By ${f.source}.`,
     f.why && `Applies ${f.why}.`,
-    f.denied && `${f.denied.shadow ? "Would have been denied" : "Denied"} ${number(f.denied.count)} times, last ${ago(f.denied.last)}.`,
+    f.denied && `${f.denied.shadow ? "Would have been denied" : "Denied"} ${count(f.denied.count, "time")}, last ${ago(f.denied.last)}.`,
     f.degraded && "These are only this replica's figures, because Redis is unavailable.",
   ].filter(Boolean).join(" ");
 }

@@ -38,6 +38,7 @@ function drawChart(svg, name, minutes) {
 function fill(row, limit) {
   const { name, algorithm, ban_ms, minutes, keyless } = limit;
   const lately = describe(minutes.slice(-2));
+  row.classList.toggle("idle", minutes.length === 0);
   $(".shadow-tag", row).hidden = !limit.shadow;
   write(row, {
     ".name": name,

@@ -10,6 +10,7 @@ let asked = 0; // numbers the requests, so that a slow answer cannot replace a n
 let acting = false;
 
 function verdictOf({ limits }) {
+  if (limits.some((f) => f.unavailable && !f.shadow)) return ["bad", "Refused while Redis is unavailable."];
   const blocking = limits.filter(blocks).map((f) => f.name);
   if (blocking.length) return ["bad", `Blocked by ${new Intl.ListFormat("en").format(blocking)}.`];
   const open = limits.find((f) => f.depends_on);
