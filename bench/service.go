@@ -104,6 +104,7 @@ func serviceRows() (rows []row) {
 	}
 	return append(rows,
 		row{"service-nginx", "forward auth on Redis, 100,000 keys, 64 connections", forwardAuth},
+		row{"service-admin", "/v1/allow on Redis, 100,000 keys, 64 connections", operatorsTools},
 		row{"service-spike", "two replicas, 2,000 connections, a quarter of the calls on one key", spike},
 	)
 }

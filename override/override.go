@@ -10,7 +10,6 @@ package override
 
 import (
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -74,29 +73,4 @@ func (o *Override) Apply(base *ratelimit.Limit) (*ratelimit.Limit, error) {
 	}
 	spec.Count = o.Count
 	return ratelimit.NewLimit(spec)
-}
-
-type target struct{ limit, key string }
-
-// entry is the latest change to one target. A removal is one too, which has ended.
-type entry struct {
-	Override
-	// keepUntil is when every change to the target so far has ended, so that nobody can still need to hear of this one.
-	keepUntil time.Time
-	applied   atomic.Pointer[application]
-}
-
-type application struct{ base, limit *ratelimit.Limit }
-
-// limitFor is Apply, remembered for the usual base. It leaves a limit that cannot take the override as it is.
-func (e *entry) limitFor(base *ratelimit.Limit) *ratelimit.Limit {
-	if last := e.applied.Load(); last != nil && last.base == base {
-		return last.limit
-	}
-	limit, err := e.Apply(base)
-	if err != nil {
-		limit = base
-	}
-	e.applied.Store(&application{base, limit})
-	return limit
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -54,7 +55,7 @@ func TestAnOverrideChangesOneKeyAndEndsByItself(t *testing.T) {
 		assert.Same(t, api, table.LimitFor(api, "other"))
 		time.Sleep(time.Microsecond)
 		assert.Same(t, api, table.LimitFor(api, "raised"))
-		assert.Len(t, table.List(), 2)
+		assert.Len(t, slices.Collect(table.All()), 2)
 	})
 }
 
@@ -91,7 +92,7 @@ func TestChangesReachEveryInstance(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, time.Hour, stored.Until.Sub(stored.SetAt))
 		awaitCount(t, b, odd, 50)
-		assert.Equal(t, []override.Override{stored}, b.List())
+		assert.Equal(t, []override.Override{stored}, slices.Collect(b.All()))
 
 		for _, want := range []bool{true, false} {
 			found, err := b.Remove(t.Context(), "api", odd)
@@ -156,7 +157,7 @@ func TestAChangeToManyIsReadAlone(t *testing.T) {
 	a, b := newTable(t, client), newTable(t, client)
 	require.NoError(t, a.Sync(t.Context()))
 	require.NoError(t, b.Sync(t.Context()))
-	assert.Len(t, b.List(), many)
+	assert.Len(t, slices.Collect(b.All()), many)
 
 	server.Do("config", "resetstat")
 	set(t, a, "5", 99, time.Hour)

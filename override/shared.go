@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -87,20 +86,18 @@ func (t *Table) Sync(ctx context.Context) error {
 // restore offers every entry to a Redis that has lost changes. It keeps those that are newer than its own.
 func (t *Table) restore(ctx context.Context) error {
 	t.sweep()
-	t.mu.RLock()
-	entries := slices.Collect(maps.Values(t.entries))
-	t.mu.RUnlock()
-	for some := range slices.Chunk(entries, page) {
+	slots := t.newestFirst()
+	for some := range slices.Chunk(slots, page) {
 		args := []any{"restore"}
-		for _, e := range some {
-			args = append(args, fieldOf(e), encode(e))
+		for _, s := range some {
+			args = append(args, fieldOf(s.entry), encode(s.entry))
 		}
 		if err := writeScript.Run(ctx, t.shared.client, t.shared.keys, args...).Err(); err != nil {
 			return unavailable(err)
 		}
 	}
-	if len(entries) > 0 {
-		t.log.Warn("ratelimit: the store had lost overrides, and they have been put back", "overrides", len(entries))
+	if len(slots) > 0 {
+		t.log.Warn("ratelimit: the store had lost overrides, and they have been put back", "overrides", len(slots))
 	}
 	return nil
 }

@@ -3,8 +3,10 @@ package override
 import (
 	"cmp"
 	"context"
+	"iter"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,10 +38,13 @@ type Table struct {
 	shared   *shared // nil without Redis
 	onChange func(context.Context, Override, bool)
 	log      *slog.Logger
+	limits   limits // emptied by each sweep
 
 	mu         sync.RWMutex
-	entries    map[target]*entry
-	size       atomic.Int64 // of entries
+	slots      map[target]slot
+	version    int64 // of slots
+	sorted     atomic.Pointer[snapshot]
+	size       atomic.Int64 // of slots
 	clockAhead atomic.Int64 // Redis's, in nanoseconds
 
 	stop    context.CancelFunc
@@ -54,7 +59,7 @@ func New(client redis.UniversalClient, opts *Options) *Table {
 		o = *opts
 	}
 	running, stop := context.WithCancel(context.Background())
-	t := &Table{onChange: o.OnChange, log: cmp.Or(o.Logger, slog.Default()), entries: map[target]*entry{}, stop: stop, stopped: make(chan struct{})}
+	t := &Table{onChange: o.OnChange, log: cmp.Or(o.Logger, slog.Default()), slots: map[target]slot{}, stop: stop, stopped: make(chan struct{})}
 	if t.onChange == nil {
 		t.onChange = t.logChange
 	}
@@ -94,21 +99,17 @@ func (t *Table) follow(ctx context.Context) {
 
 func (t *Table) now() time.Time { return time.Now().Add(time.Duration(t.clockAhead.Load())) }
 
-// find returns the override that is in force for a target, or nil.
-func (t *Table) find(limit, key string) *entry {
+// find returns the override that is in force for a limit's name and a key.
+func (t *Table) find(limit, key string) (_ slot, ok bool) {
 	if t.size.Load() == 0 {
-		return nil
+		return slot{}, false
 	}
+	target := targetOf(limit, key)
 	t.mu.RLock()
-	e := t.entries[target{limit, key}]
+	s, ok := t.slots[target]
 	t.mu.RUnlock()
-	if e == nil || !e.inForce(t.now()) {
-		return nil
-	}
-	return e
+	return s, ok && s.inForce(t.now())
 }
-
-func (e *entry) inForce(now time.Time) bool { return e.Until.After(e.SetAt) && e.Until.After(now) }
 
 // LimitFor returns the limit that applies to key: base, base with an override's numbers, or nil if the key is exempt.
 // Usage is kept across the change. A nil base stays nil.
@@ -116,32 +117,56 @@ func (t *Table) LimitFor(base *ratelimit.Limit, key string) *ratelimit.Limit {
 	if base == nil {
 		return nil
 	}
-	if e := t.find(base.Name(), key); e != nil {
-		return e.limitFor(base)
+	if s, ok := t.find(base.Name(), key); ok {
+		return t.limits.apply(&s, base)
 	}
 	return base
 }
 
 // Get returns the override that is in force for a limit's name and a key.
 func (t *Table) Get(limit, key string) (_ Override, ok bool) {
-	if e := t.find(limit, key); e != nil {
-		return e.Override, true
+	if s, ok := t.find(limit, key); ok {
+		return s.entry.Override, true
 	}
 	return Override{}, false
 }
 
-// List returns the overrides that are in force, in no order.
-func (t *Table) List() []Override {
-	now := t.now()
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	list := make([]Override, 0, len(t.entries))
-	for _, e := range t.entries {
-		if e.inForce(now) {
-			list = append(list, e.Override)
+// All yields the overrides that are in force, newest first.
+func (t *Table) All() iter.Seq[Override] {
+	return func(yield func(Override) bool) {
+		now := t.now()
+		for _, s := range t.newestFirst() {
+			if s.inForce(now) && !yield(s.entry.Override) {
+				return
+			}
 		}
 	}
-	return list
+}
+
+// newestFirst sorts outside the lock, and only if something has changed.
+func (t *Table) newestFirst() []slot {
+	t.mu.RLock()
+	last, version := t.sorted.Load(), t.version
+	if last != nil && last.version == version {
+		t.mu.RUnlock()
+		return last.slots
+	}
+	slots := slices.Collect(maps.Values(t.slots))
+	t.mu.RUnlock()
+	slices.SortFunc(slots, func(a, b slot) int { return b.entry.SetAt.Compare(a.entry.SetAt) })
+	t.sorted.Store(&snapshot{version, slots})
+	return slots
+}
+
+type snapshot struct {
+	version int64
+	slots   []slot
+}
+
+// changed is called with the lock held.
+func (t *Table) changed() {
+	t.version++
+	t.size.Store(int64(len(t.slots)))
 }
 
 // Set puts o in force for some time, in place of any override on the same limit and key, and returns it with its times.
@@ -150,7 +175,7 @@ func (t *Table) Set(ctx context.Context, o Override, lasts time.Duration) (Overr
 	if err := o.validate(lasts); err != nil {
 		return o, err
 	}
-	if t.size.Load() >= maxEntries && t.find(o.Limit, o.Key) == nil {
+	if _, replaces := t.find(o.Limit, o.Key); !replaces && t.size.Load() >= maxEntries {
 		return o, invalid("Key: there are %d overrides already", maxEntries)
 	}
 	o, err := t.change(ctx, o, lasts)
@@ -183,8 +208,8 @@ func (t *Table) change(ctx context.Context, o Override, lasts time.Duration) (Ov
 	if t.shared == nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.entries[target{o.Limit, o.Key}] = e
-		t.size.Store(int64(len(t.entries)))
+		t.slots[targetOf(o.Limit, o.Key)] = slotOf(e)
+		t.changed()
 		return o, nil
 	}
 	e, err := t.write(ctx, e)
@@ -203,30 +228,33 @@ func (t *Table) merge(entries []*entry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, e := range entries {
-		if old := t.entries[target{e.Limit, e.Key}]; old == nil || e.SetAt.After(old.SetAt) {
-			t.entries[target{e.Limit, e.Key}] = e
+		target := targetOf(e.Limit, e.Key)
+		if old := t.slots[target].entry; old == nil || e.SetAt.After(old.SetAt) {
+			t.slots[target] = slotOf(e)
 		}
 	}
-	t.size.Store(int64(len(t.entries)))
+	t.changed()
 }
 
 // sweep looks for what has ended under the read lock, so that decisions go on meanwhile.
 func (t *Table) sweep() {
+	t.limits.Clear()
 	now, ended := t.now(), map[target]*entry{}
 	t.mu.RLock()
-	for target, e := range t.entries {
-		if e.keepUntil.Before(now) {
-			ended[target] = e
+	for target, s := range t.slots {
+		if s.entry.keepUntil.Before(now) {
+			ended[target] = s.entry
 		}
 	}
 	t.mu.RUnlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(ended, func(target target, e *entry) bool { return t.entries[target] != e })
-	for target := range ended {
-		delete(t.entries, target)
+	for target, e := range ended {
+		if t.slots[target].entry == e {
+			delete(t.slots, target)
+		}
 	}
-	t.size.Store(int64(len(t.entries)))
+	t.changed()
 }
 
 func (t *Table) logChange(ctx context.Context, o Override, removed bool) {

@@ -44,16 +44,17 @@ func (s *server) listOverrides(w http.ResponseWriter, r *http.Request) error {
 		return web.Errorf(http.StatusBadRequest, "offset must be a whole number, and not negative")
 	}
 	limit, key := query.Get("limit"), query["key"]
-	all := slices.DeleteFunc(s.Overrides.List(), func(o override.Override) bool {
-		return limit != "" && o.Limit != limit || key != nil && o.Key != key[0]
-	})
-	slices.SortFunc(all, func(a, b override.Override) int { return b.SetAt.Compare(a.SetAt) })
-	page := struct {
+	var page struct {
 		Overrides []shownOverride `json:"overrides"`
 		Total     int             `json:"total"`
-	}{Total: len(all)}
-	for i := offset; i < len(all) && i-offset < overridesPerPage; i++ {
-		page.Overrides = append(page.Overrides, showOverride(&all[i]))
+	}
+	for o := range s.Overrides.All() {
+		if limit != "" && o.Limit != limit || key != nil && o.Key != key[0] {
+			continue
+		}
+		if page.Total++; page.Total > offset && len(page.Overrides) < overridesPerPage {
+			page.Overrides = append(page.Overrides, showOverride(&o))
+		}
 	}
 	web.Write(w, http.StatusOK, page)
 	return nil
