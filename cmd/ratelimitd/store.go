@@ -32,10 +32,13 @@ func (c *serveCmd) followOverrides(s *service, client redis.UniversalClient) *ov
 	const patience = 2 * time.Second
 	loggedByAdmin := func(context.Context, override.Override, bool) {}
 	table := override.New(client, &override.Options{Prefix: c.RedisPrefix, Logger: s.log, OnChange: loggedByAdmin})
-	read := make(chan error, 1)
-	go func() { read <- table.Sync(s.ctx) }()
+	read := make(chan struct{})
+	go func() {
+		defer close(read)
+		_ = table.Sync(s.ctx) // the table logs a failure, and goes on trying
+	}()
 	select {
-	case <-read: // the table logs a failure, and goes on trying
+	case <-read:
 	case <-time.After(patience):
 	}
 	return table

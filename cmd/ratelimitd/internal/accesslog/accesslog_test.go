@@ -142,6 +142,7 @@ func TestUnreadableLinesAreCountedAndShown(t *testing.T) {
 		`192.0.2.1 - - [10/Oct/2026:12:00:00 +0000] "\x16\x03\x01" 400 5`: errRequest,
 		`192.0.2.1 - - [10/Oct/2026:12:00:00 +0000] "GET /a`:              errCut,
 		`192.0.2.1 - - [10/Oct/9026:12:00:00 +0000] "GET /" 200 5`:        errRange,
+		strings.ReplaceAll(line(0, "x")+line(0, "y"), "\n", "\r"):         errLoneCR,
 		`{"ts":1,"request":`: errJSON,
 		`{"ts":1791633600,"logger":"tls","msg":"renewed"}`:   errNotAccess,
 		`{"ts":"noon","request":{"method":"GET"}}`:           errJSONTime,

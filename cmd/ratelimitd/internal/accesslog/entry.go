@@ -41,11 +41,17 @@ func (p *parser) add(e *Entry, name, value string) {
 	}
 }
 
-var errUnknownFormat = errors.New("it is in none of the formats: common, combined, Caddy's JSON, the decision log")
+var (
+	errUnknownFormat = errors.New("it is in none of the formats: common, combined, Caddy's JSON, the decision log")
+	errLoneCR        = errors.New("it has a carriage return within it; lines must end in LF or CRLF")
+)
 
 func (p *parser) parse(line string) (*Entry, error) {
 	e := &Entry{Cost: 1, Attributes: make([]Attribute, 0, min(len(p.wanted), 8))}
-	if strings.HasPrefix(line, "{") {
+	switch {
+	case strings.Contains(line, "\r"):
+		return nil, errLoneCR
+	case strings.HasPrefix(line, "{"):
 		return e, p.parseJSON(e, line)
 	}
 	return e, p.parseCommon(e, line)
