@@ -22,7 +22,10 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 			assert.Contains(t, dep, module, pkg)
 		}
 	}
+	for _, dep := range links("./otellimit") {
+		assert.NotRegexp(t, "grpc|otel/sdk|exporters", dep)
+	}
 	for _, dep := range links("./redislimit") {
-		assert.NotRegexp(t, "grpc|prometheus|miniredis|testify", dep)
+		assert.NotRegexp(t, "grpc|prometheus|opentelemetry|miniredis|testify", dep)
 	}
 }

@@ -25,6 +25,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/fallback"
+	"github.com/ratelimit/ratelimit/internal/outcome"
 )
 
 const (
@@ -32,27 +33,13 @@ const (
 	otherName = "(other)"
 )
 
-type outcome int
-
-const (
-	allowed outcome = iota
-	denied
-	banned
-	deniedByOther
-	shadowDenied
-	unavailable
-	failed
-	outcomes
-)
-
 var (
-	outcomeNames  = [outcomes]string{"allowed", "denied", "banned", "denied_by_other", "shadow_denied", "unavailable", "error"}
 	decisionsDesc = prometheus.NewDesc("ratelimit_decisions_total", "Claims decided, by limit and outcome.", []string{"limit", "outcome", "degraded"}, nil)
 	degradedDesc  = prometheus.NewDesc("ratelimit_degraded", "1 while limits are enforced locally because the shared store is unavailable.", nil, nil)
 )
 
 // counts holds one limit's decisions: the shared store's, then the degraded.
-type counts [2][outcomes]atomic.Uint64
+type counts [2][outcome.Total]atomic.Uint64
 
 // Store is a [ratelimit.Store] that is also a [ratelimit.Observer] and a [prometheus.Collector].
 type Store struct {
@@ -66,7 +53,7 @@ type Store struct {
 func New(store ratelimit.Store) *Store {
 	return &Store{Store: store, duration: prometheus.NewHistogram(prometheus.HistogramOpts{
 		Name: "ratelimit_store_duration_seconds", Help: "Time that the store took to decide a request.",
-		Buckets: []float64{1e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1},
+		Buckets: outcome.StoreSeconds,
 	})}
 }
 
@@ -79,39 +66,10 @@ func (*Store) Transparent() {}
 // Observe implements [ratelimit.Observer].
 func (s *Store) Observe(ctx context.Context, t *ratelimit.Ticket, err error) {
 	s.duration.Observe(t.StoreTime.Seconds())
-	if callerLeft := err != nil && ctx.Err() != nil; callerLeft || t.Request.Verb == ratelimit.VerbPeek {
-		return
-	}
-	for i, c := range t.Request.Claims {
-		switch d := &t.Decisions[i]; {
-		case err != nil:
-			s.count(c, failed, false)
-		case d.Allowed && !t.Allowed:
-			s.count(c, deniedByOther, d.Degraded)
-		default:
-			s.count(c, outcomeOf(d, denied), d.Degraded)
-		}
-	}
-	for i, c := range t.Request.Shadow {
-		s.count(c, outcomeOf(&t.Shadow[i], shadowDenied), t.Shadow[i].Degraded)
-	}
+	outcome.Count(ctx, t, err, s.count)
 }
 
-func outcomeOf(d *ratelimit.Decision, ifDenied outcome) outcome {
-	switch {
-	case d.Limit == nil:
-		return failed
-	case d.Unavailable:
-		return unavailable
-	case d.BannedFor > 0 && ifDenied == denied:
-		return banned
-	case !d.Allowed:
-		return ifDenied
-	}
-	return allowed
-}
-
-func (s *Store) count(c ratelimit.Claim, o outcome, degraded bool) {
+func (s *Store) count(c ratelimit.Claim, o outcome.Outcome, degraded bool) {
 	side := 0
 	if degraded {
 		side = 1
@@ -147,10 +105,10 @@ func (s *Store) Collect(metrics chan<- prometheus.Metric) {
 	s.duration.Collect(metrics)
 	for name, found := range s.byName.Range {
 		for side := range 2 {
-			for o := range outcomes {
+			for o := range outcome.Total {
 				// The two usual series exist from the start, so that a first denial shows as a rise.
-				if n := found.(*counts)[side][o].Load(); n > 0 || side == 0 && o <= denied {
-					metrics <- prometheus.MustNewConstMetric(decisionsDesc, prometheus.CounterValue, float64(n), name.(string), outcomeNames[o], strconv.FormatBool(side == 1))
+				if n := found.(*counts)[side][o].Load(); n > 0 || side == 0 && o <= outcome.Denied {
+					metrics <- prometheus.MustNewConstMetric(decisionsDesc, prometheus.CounterValue, float64(n), name.(string), o.String(), strconv.FormatBool(side == 1))
 				}
 			}
 		}

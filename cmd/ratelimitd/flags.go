@@ -40,6 +40,8 @@ type serveCmd struct {
 	TLSCert        string    `group:"Decisions" name:"tls-cert" placeholder:"FILE" and:"tls" help:"Certificate for TLS on --listen."`
 	TLSKey         string    `group:"Decisions" name:"tls-key" placeholder:"FILE" and:"tls" help:"Its key."`
 
+	ShutdownDelay time.Duration `group:"Decisions" default:"5s" help:"After SIGTERM, be unready but go on serving for this long, so that load balancers can notice."`
+
 	GRPCTLSCert          string        `group:"Decisions" name:"grpc-tls-cert" placeholder:"FILE" and:"grpc-tls" help:"Certificate for TLS on --grpc-listen."`
 	GRPCTLSKey           string        `group:"Decisions" name:"grpc-tls-key" placeholder:"FILE" and:"grpc-tls" help:"Its key."`
 	GRPCClientCA         string        `group:"Decisions" name:"grpc-client-ca" placeholder:"FILE" help:"Require gRPC clients to have a certificate from this authority."`
@@ -82,6 +84,8 @@ func (c *serveCmd) Validate() error {
 		return errors.New("--decision-log-rate must be from 1 to 10^9")
 	case c.DecisionLogAll && c.DecisionLog == "":
 		return errors.New("--decision-log-all needs --decision-log")
+	case c.ShutdownDelay < 0 || c.ShutdownDelay > maxShutdownDelay:
+		return fmt.Errorf("--shutdown-delay must be from 0 to %v", maxShutdownDelay)
 	case c.RedisTimeout < 0 || c.Instances < 0:
 		return errors.New("--redis-timeout and --instances must not be negative")
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -15,17 +14,16 @@ import (
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/api"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/envoy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/tracing"
 )
 
 const (
 	unixScheme = "unix://"
 
 	readTimeout = 10 * time.Second
-	// drainTimeout outlasts a request held in a queue.
-	drainTimeout = api.MaxHold + 5*time.Second
-	// grpcDrainTimeout is short because calls are, and a health watch never ends.
-	grpcDrainTimeout = 2 * time.Second
-	maxHeaderBytes   = 64 << 10
+	// writeTimeout outlasts a request held in a queue.
+	writeTimeout   = api.MaxHold + 5*time.Second
+	maxHeaderBytes = 64 << 10
 )
 
 // listen opens a TCP address or a Unix socket. Like loopback, a socket is open to all users; its directory can narrow that.
@@ -67,7 +65,7 @@ func (s *service) serveHTTP(flag, addr string, tlsConfig *tls.Config, handler ht
 		listener, url = tls.NewListener(listener, tlsConfig), "https://"+listener.Addr().String()
 	}
 	server := &http.Server{
-		Handler: handler, ReadTimeout: readTimeout, WriteTimeout: drainTimeout, IdleTimeout: 5 * time.Minute,
+		Handler: s.seeingOff(handler), ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: 5 * time.Minute,
 		MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
 	s.Go(func() error {
@@ -78,15 +76,13 @@ func (s *service) serveHTTP(flag, addr string, tlsConfig *tls.Config, handler ht
 	})
 	s.Go(func() error {
 		<-s.ctx.Done()
-		ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
-		defer cancel()
-		return server.Shutdown(ctx)
+		return s.drain(server)
 	})
 	s.log.Info("serving", flag, url)
 	return url, nil
 }
 
-func (c *serveCmd) serveGRPC(s *service, rls *envoy.Service) error {
+func (c *serveCmd) serveGRPC(s *service, rls *envoy.Service, tracer *tracing.Tracer) error {
 	tlsConfig, err := tlsFiles{c.GRPCTLSCert, c.GRPCTLSKey, c.GRPCClientCA}.forServer(s)
 	if err != nil {
 		return err
@@ -95,7 +91,11 @@ func (c *serveCmd) serveGRPC(s *service, rls *envoy.Service) error {
 	if err != nil {
 		return fmt.Errorf("--grpc-listen: %w", err)
 	}
-	server := rls.NewGRPCServer(s.ctx, envoy.GRPCOptions{TLS: tlsConfig, Token: c.Token, MaxConnectionAge: c.GRPCMaxConnectionAge})
+	opts := envoy.GRPCOptions{TLS: tlsConfig, Token: c.Token, MaxConnectionAge: c.GRPCMaxConnectionAge}
+	if tracer != nil {
+		opts.Interceptors = append(opts.Interceptors, tracer.Intercept)
+	}
+	server := rls.NewGRPCServer(s.ctx, opts)
 	s.Go(func() error {
 		if err := server.Serve(listener); s.ctx.Err() == nil {
 			return err
@@ -104,7 +104,7 @@ func (c *serveCmd) serveGRPC(s *service, rls *envoy.Service) error {
 	})
 	s.Go(func() error {
 		<-s.ctx.Done()
-		defer time.AfterFunc(grpcDrainTimeout, server.Stop).Stop()
+		defer time.AfterFunc(answerTime, server.Stop).Stop() // calls are short, and a health watch never ends
 		server.GracefulStop()
 		return nil
 	})

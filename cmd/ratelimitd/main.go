@@ -3,7 +3,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,8 +19,11 @@ func main() {
 		Explain explainCmd `cmd:"" help:"Say which limits a request matches, why, and under which key."`
 		Replay  replayCmd  `cmd:"" help:"Run access logs through a policy, and report who would be denied."`
 		Version versionCmd `cmd:"" help:"Print the version."`
+
+		VersionFlag kong.VersionFlag `name:"version" env:"-" help:"Print the version."`
 	}
-	parser := kong.Must(&cli, kong.Name("ratelimitd"), kong.Description("A rate limiter whose replicas share quotas through Redis."), kong.DefaultEnvars("RATELIMITD"))
+	parser := kong.Must(&cli, kong.Name("ratelimitd"), kong.Description("A rate limiter whose replicas share quotas through Redis."),
+		kong.DefaultEnvars("RATELIMITD"), kong.Vars{"version": version()})
 	args, standsIn := os.Args[1:], filepath.Base(os.Args[0]) == upstreamName
 	if standsIn {
 		args = append([]string{"serve"}, args...)
@@ -39,10 +41,14 @@ func main() {
 type versionCmd struct{}
 
 func (versionCmd) Run() error {
+	fmt.Println(version())
+	return nil
+}
+
+func version() string {
 	info, ok := debug.ReadBuildInfo()
 	if !ok {
-		return errors.New("this binary has no build information")
+		return "ratelimitd (unknown)"
 	}
-	fmt.Println("ratelimitd", info.Main.Version, info.GoVersion)
-	return nil
+	return "ratelimitd " + info.Main.Version + " " + info.GoVersion
 }

@@ -48,7 +48,7 @@ func TestAMisnamedKeyOrDomainIsLoggedAndShown(t *testing.T) {
 
 func TestMistakesStopTheProgramAndShowNoPassword(t *testing.T) {
 	good, bad := "../../deploy/policy.yaml", redistest.WriteFile(t, t.TempDir(), "bad.yaml", "limits:\n  - name: a\n    cuont: 1\n")
-	for _, args := range [][]string{{"version"}, {"check", good}} {
+	for _, args := range [][]string{{"version"}, {"--version"}, {"check", good}} {
 		_, ok := run(t, args...)
 		assert.True(t, ok, args)
 	}

@@ -12,7 +12,10 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/decisionlog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/figures"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/tracing"
 	"github.com/ratelimit/ratelimit/internal/rarely"
+	"github.com/ratelimit/ratelimit/otellimit"
 )
 
 // failureLog says why requests are being refused, which a proxy's 503 does not.
@@ -27,30 +30,49 @@ func (l failureLog) Observe(ctx context.Context, t *ratelimit.Ticket, err error)
 	}
 }
 
-// startDecisionLog returns the log, and a function that writes its last records.
-func (c *serveCmd) startDecisionLog(s *service) (_ *decisionlog.Log, stop func(), err error) {
+// startObservers returns what hears of each decision, besides the metrics. tracer may be nil.
+func (c *serveCmd) startObservers(s *service, fleet *figures.Fleet, tracer *tracing.Tracer) ([]ratelimit.Observer, error) {
+	s.report(fleet.Report)
+	observers := []ratelimit.Observer{fleet, failureLog{rarely.New(s.log, time.Minute)}}
+	if tracer != nil {
+		observers = append(observers, otellimit.New(&otellimit.Options{TracerProvider: tracer.TracerProvider}))
+	}
+	if c.DecisionLog == "" {
+		return observers, nil
+	}
+	log, err := c.startDecisionLog(s)
+	return append(observers, log), err
+}
+
+// startTracing returns nil if there is none. Variables meant for other programs must not stop this one from limiting.
+func startTracing(s *service) *tracing.Tracer {
+	tracer, err := tracing.FromEnv(s.ctx, s.log)
+	if err != nil {
+		s.log.Error("nothing will be traced", "cause", err)
+	} else if tracer != nil {
+		s.report(func(running context.Context) {
+			<-running.Done()
+			_ = tracer.Shutdown(context.Background()) // a failed export has been logged
+		})
+	}
+	return tracer
+}
+
+func (c *serveCmd) startDecisionLog(s *service) (_ *decisionlog.Log, err error) {
 	var out io.Writer = os.Stdout
 	if c.DecisionLog != "-" {
 		if out, err = openLogFile(s, c.DecisionLog); err != nil {
-			return nil, nil, fmt.Errorf("--decision-log: %w", err)
+			return nil, fmt.Errorf("--decision-log: %w", err)
 		}
 	}
 	log := decisionlog.New(decisionlog.Options{All: c.DecisionLogAll, PerSecond: c.DecisionLogRate, Secrets: c.SecretAttributes})
-	running, cancel := context.WithCancel(context.Background())
-	done, warnings := make(chan struct{}), rarely.New(s.log, time.Minute)
-	go func() {
-		defer close(done)
+	warnings := rarely.New(s.log, time.Minute)
+	s.report(func(running context.Context) {
 		for err := log.Drain(running, out); err != nil && running.Err() == nil; err = log.Drain(running, out) {
 			warnings.Warn("write", "the decision log cannot be written, so records are being lost", "cause", err)
 		}
-	}()
-	return log, func() {
-		cancel()
-		select {
-		case <-done:
-		case <-time.After(time.Second):
-		}
-	}, nil
+	})
+	return log, nil
 }
 
 // logFile is a file that is opened again on SIGHUP, as after a rotation.

@@ -1,19 +1,15 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
-	"os/signal"
 	"runtime"
 	"runtime/debug"
-	"syscall"
-	"time"
 
 	"github.com/redis/go-redis/v9"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/admin"
@@ -22,7 +18,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/envoy"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/figures"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
-	"github.com/ratelimit/ratelimit/internal/rarely"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/tracing"
 	"github.com/ratelimit/ratelimit/local"
 	"github.com/ratelimit/ratelimit/promlimit"
 )
@@ -36,19 +32,9 @@ const (
 	inMemoryGCPercent = 40
 )
 
-// service is the running parts. They stop together.
-type service struct {
-	*errgroup.Group
-	ctx context.Context
-	log *slog.Logger
-}
-
 func (c *serveCmd) Run() (err error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	s := &service{log: c.logger()}
+	s := newService(c.logger(), c.ShutdownDelay)
 	slog.SetDefault(s.log)
-	s.Group, s.ctx = errgroup.WithContext(ctx)
 
 	// Until it holds many keys, the heap is so small that the collector would run dozens of times a second.
 	defer runtime.KeepAlive(make([]byte, heapFloor))
@@ -74,42 +60,45 @@ func (c *serveCmd) Run() (err error) {
 	parts.Overrides = c.followOverrides(s, client)
 	defer parts.Overrides.Close()
 	parts.Metrics, parts.Figures = promlimit.New(store), figures.NewFleet(client, c.RedisPrefix)
-	go parts.Figures.Report(s.ctx)
-
-	observers := []ratelimit.Observer{parts.Figures, failureLog{rarely.New(s.log, time.Minute)}}
-	if c.DecisionLog != "" {
-		log, stopLog, err := c.startDecisionLog(s)
-		if err != nil {
-			return err
-		}
-		defer stopLog()
-		observers = append(observers, log)
+	tracer := startTracing(s)
+	observers, err := c.startObservers(s, parts.Figures, tracer)
+	defer s.flush()
+	if err != nil {
+		return err
 	}
 	parts.Limiter = ratelimit.New(parts.Metrics, observers...)
 
-	if err = c.start(s, parts); err != nil {
-		stop()
+	if err = c.start(s, parts, tracer); err != nil {
+		s.stop()
 	}
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	return errors.Join(err, s.Wait())
 }
 
-func (c *serveCmd) start(s *service, parts admin.Options) (err error) {
+// start opens the listeners. tracer may be nil.
+func (c *serveCmd) start(s *service, parts admin.Options, tracer *tracing.Tracer) (err error) {
 	if parts.Policy, err = watch(s, "policy", c.readPolicy, policy.Parse); err != nil {
 		return err
 	}
-	ready := c.readiness(parts.Fallback)
-	mux := api.New(api.Options{Limiter: parts.Limiter, Overrides: parts.Overrides, Ready: ready, Policy: parts.Policy.Rules, Token: c.Token, TrustedProxies: c.trustedProxies(), Log: s.log})
+	ready := c.readiness(s, parts.Fallback)
+	mux := api.New(api.Options{
+		Limiter: parts.Limiter, Overrides: parts.Overrides, Policy: parts.Policy.Rules, Ready: ready, LongestHold: s.longestHold,
+		Token: c.Token, TrustedProxies: c.trustedProxies(), Log: s.log,
+	})
 	if c.EnvoyConfig != "" {
 		if parts.Envoy, err = watch(s, "envoy", func() ([]config.File, error) { return config.Read(c.EnvoyConfig) }, c.parseEnvoy); err != nil {
 			return err
 		}
 		rls := &envoy.Service{Limiter: parts.Limiter, Config: parts.Envoy.Rules, Overrides: parts.Overrides, Ready: ready}
 		if c.envoyNeedsDomain {
-			rls.Ready = func() bool { return ready() && !parts.Envoy.Rules().IsEmpty() }
+			rls.Ready = func() error {
+				if parts.Envoy.Rules().IsEmpty() {
+					return errors.New("no domain is loaded")
+				}
+				return ready()
+			}
 		}
 		rls.Mount(mux.ServeMux, c.Token)
-		if err := c.serveGRPC(s, rls); err != nil {
+		if err := c.serveGRPC(s, rls, tracer); err != nil {
 			return err
 		}
 	}
@@ -125,7 +114,11 @@ func (c *serveCmd) start(s *service, parts admin.Options) (err error) {
 	if err != nil {
 		return err
 	}
-	url, err := s.serveHTTP("listen", c.Listen, tlsConfig, mux)
+	var handler http.Handler = mux
+	if tracer != nil {
+		handler = tracer.Handler(mux)
+	}
+	url, err := s.serveHTTP("listen", c.Listen, tlsConfig, handler)
 	if err == nil && c.Policy == "" && c.EnvoyConfig == "" {
 		fmt.Printf("No --policy was given, so each user gets 5 requests a minute. Try:\n\n  curl -i %s/v1/allow -d '{\"attributes\":{\"user\":\"alice\"}}'\n\n", url)
 	}
@@ -154,18 +147,4 @@ func (c *serveCmd) parseEnvoy(files []config.File) (*envoy.Config, error) {
 		slog.Warn("a file has what may be a mistake", "what", warning)
 	}
 	return parsed, nil
-}
-
-func watch[T any](s *service, kind string, read func() ([]config.File, error), parse func([]config.File) (*T, error)) (*config.Source[T], error) {
-	source, err := config.Open(kind, read, parse, s.log)
-	if err != nil {
-		return nil, err
-	}
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	s.Go(func() error {
-		source.Watch(s.ctx, hangups)
-		return nil
-	})
-	return source, nil
 }

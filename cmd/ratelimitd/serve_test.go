@@ -138,14 +138,3 @@ func TestARefusedProxyIsLogged(t *testing.T) {
 	assert.Equal(t, map[int]int{421: 9}, servicetest.Tally(9, func(int) int { return servicetest.Fetch(t, r.Addr+"/v1/auth/nginx", "").Status }))
 	assert.Equal(t, 1, strings.Count(r.Output(), "--trusted-proxies"))
 }
-
-func TestSIGTERMLetsAHeldRequestFinish(t *testing.T) {
-	r := servicetest.Serve(t, "--policy", servicetest.PolicyFile(t, "{name: pace, algorithm: leaky_bucket, count: 1, period: 3s, burst: 5}"))
-	assert.Equal(t, 200, servicetest.Fetch(t, r.Addr+"/v1/auth", "").Status)
-	held := make(chan int)
-	go func() { held <- servicetest.Fetch(t, r.Addr+"/v1/auth", "").Status }()
-	r.Await(t, "/metrics", `outcome="allowed"} 2`)
-	require.NoError(t, r.Process.Process.Signal(syscall.SIGTERM))
-	assert.Equal(t, 200, <-held)
-	assert.NoError(t, r.Wait())
-}

@@ -44,10 +44,18 @@ func (c *serveCmd) followOverrides(s *service, client redis.UniversalClient) *ov
 	return table
 }
 
-// readiness returns whether this replica should be sent requests. One that does not know the
-// size of the fleet would take every limit for itself if Redis is down.
-func (c *serveCmd) readiness(shared *fallback.Store) func() bool {
-	return func() bool { return shared == nil || c.Instances > 0 || shared.Status().Counted }
+// readiness says why this replica should not be sent requests, if it should not. One that does
+// not know the size of the fleet would take every limit for itself if Redis is down.
+func (c *serveCmd) readiness(s *service, shared *fallback.Store) func() error {
+	return func() error {
+		switch {
+		case s.isStopping():
+			return errors.New("this replica is stopping")
+		case shared != nil && c.Instances == 0 && !shared.Status().Counted:
+			return errors.New("this replica has not reached Redis yet; give --instances to start without it")
+		}
+		return nil
+	}
 }
 
 func (c *serveCmd) newRedisClient(s *service) (redis.UniversalClient, error) {

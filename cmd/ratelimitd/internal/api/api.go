@@ -26,7 +26,9 @@ type Options struct {
 	Limiter   *ratelimit.Limiter
 	Policy    func() *policy.Policy
 	Overrides *override.Table // may be nil
-	Ready     func() bool
+	// Ready says why the replica is not, and LongestHold how long a request may now be held in a queue.
+	Ready       func() error
+	LongestHold func() time.Duration
 	// Token, if set, guards the JSON API. Forward auth is guarded by TrustedProxies
 	// instead, since its Authorization header is the client's.
 	Token          string

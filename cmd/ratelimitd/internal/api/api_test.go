@@ -49,7 +49,7 @@ func serverWith(t testing.TB, rules string, store ratelimit.Store, token string)
 	p, err := policy.Parse([]config.File{{Text: rules}})
 	require.NoError(t, err)
 	return &server{t, api.New(api.Options{
-		Ready:   func() bool { return true },
+		Ready: func() error { return nil }, LongestHold: func() time.Duration { return api.MaxHold },
 		Limiter: ratelimit.New(store), Policy: func() *policy.Policy { return p }, Token: token, Log: slog.New(slog.DiscardHandler), TrustedProxies: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")},
 	})}
 }

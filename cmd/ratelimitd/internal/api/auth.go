@@ -29,7 +29,7 @@ func (s *server) auth(asker proxy) web.Handler {
 		if err := cmp.Or(BadRequest(err), unenforceable(p, request.Claims), unenforceable(p, request.Shadow)); err != nil {
 			return s.refuse("limit", err)
 		}
-		request.MaxQueue = asker.patience(r)
+		request.MaxQueue = min(asker.patience(r), s.LongestHold())
 		ticket, err := s.Limiter.Admit(asked.In(r.Context()), request)
 		if err == nil && (ticket.Allowed || ticket.Unavailable) {
 			err = ticket.Wait(r.Context())

@@ -81,8 +81,20 @@ func (s *server) ask(w http.ResponseWriter, r *http.Request, verb ratelimit.Verb
 	claims.Verb, claims.MaxQueue, claims.UpTo = verb, maxWait, req.UpTo
 	if len(claims.Claims) == 1 && claims.Claims[0].Limit().Algorithm().IsBucket() {
 		claims.MaxWait = maxWait
+	} else if waitsHere := CountQueues(claims.Claims) > 1; waitsHere {
+		claims.MaxQueue = min(maxWait, s.LongestHold())
 	}
 	return asked, claims, BadRequest(err)
+}
+
+// CountQueues returns how many of some claims are on leaky buckets. Under several, a request is held before it is answered.
+func CountQueues(claims []ratelimit.Claim) (n int) {
+	for _, c := range claims {
+		if c.Limit().Algorithm().IsQueue() {
+			n++
+		}
+	}
+	return n
 }
 
 // Value is an attribute's value. An id or a flag counts as its text, and null as no attribute.

@@ -34,12 +34,13 @@ type GRPCOptions struct {
 	TLS              *tls.Config // nil for plaintext
 	Token            string
 	MaxConnectionAge time.Duration
+	Interceptors     []grpc.UnaryServerInterceptor
 }
 
 // NewGRPCServer returns a server with s, health and reflection. Its health follows s.Ready until ctx ends.
 func (s *Service) NewGRPCServer(ctx context.Context, o GRPCOptions) *grpc.Server {
 	opts := []grpc.ServerOption{
-		grpc.MaxRecvMsgSize(maxMessage), grpc.NumStreamWorkers(workers),
+		grpc.MaxRecvMsgSize(maxMessage), grpc.NumStreamWorkers(workers), grpc.ChainUnaryInterceptor(o.Interceptors...),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: o.MaxConnectionAge, MaxConnectionAgeGrace: time.Minute}),
 	}
 	if o.TLS != nil {
@@ -68,7 +69,7 @@ func (s *Service) NewGRPCServer(ctx context.Context, o GRPCOptions) *grpc.Server
 
 func (s *Service) reportHealth(checks *health.Server) {
 	state := healthpb.HealthCheckResponse_NOT_SERVING
-	if s.Ready() {
+	if s.Ready() == nil {
 		state = healthpb.HealthCheckResponse_SERVING
 	}
 	for _, name := range []string{"", "ratelimit", rlsv3.RateLimitService_ServiceDesc.ServiceName} { // the second is the other service's

@@ -31,7 +31,7 @@ type Service struct {
 	Limiter   *ratelimit.Limiter
 	Config    func() *Config
 	Overrides *override.Table // may be nil
-	Ready     func() bool
+	Ready     func() error    // says why not
 }
 
 // hit is one descriptor of a request.

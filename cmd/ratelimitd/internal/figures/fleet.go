@@ -63,17 +63,18 @@ func (f *Fleet) keys(minute int64) []string {
 	return []string{f.stem + "replicas", f.stem + strconv.FormatInt(minute, 10), f.stem + "denials", f.stem + "denials.last", f.stem + "denials.count"}
 }
 
-// Report tells the fleet of this replica's figures once a second, until ctx ends. A report that fails is sent again, and counts once.
+// Report tells the fleet of this replica's figures once a second, and once more when ctx ends. A report that fails is sent again, and counts once.
 func (f *Fleet) Report(ctx context.Context) {
 	var pending *report
-	for number, ticks := 0, time.Tick(reportEvery); ctx.Err() == nil; {
+	for number, ticks, isLast := 0, time.Tick(reportEvery), false; !isLast; {
+		isLast = ctx.Err() != nil
 		f.tick()
 		for more := f.client != nil; more; {
 			if pending == nil {
 				number++
 				pending = f.newReport(number)
 			}
-			replicas, err := reportScript.Run(ctx, f.client, pending.keys, pending.args...).Int()
+			replicas, err := reportScript.Run(context.WithoutCancel(ctx), f.client, pending.keys, pending.args...).Int()
 			f.mu.Lock()
 			f.replicas = replicas
 			f.mu.Unlock()

@@ -37,15 +37,9 @@ func (e *engine) decide(at int64, a policy.Attributes, costs policy.Costs) (*rat
 		return nil, err
 	}
 	request.Claims, request.Shadow = slices.DeleteFunc(request.Claims, isForSlots), slices.DeleteFunc(request.Shadow, isForSlots)
-	queues := 0
-	for _, c := range request.Claims {
-		if c.Limit().Algorithm().IsQueue() {
-			queues++
-		}
-	}
-	if queues > 1 {
+	if queues := api.CountQueues(request.Claims); queues > 1 {
 		e.severalQueues++
-	} else if queues == 1 || slices.ContainsFunc(request.Shadow, func(c ratelimit.Claim) bool { return c.Limit().Algorithm().IsQueue() }) {
+	} else if queues+api.CountQueues(request.Shadow) > 0 {
 		request.MaxQueue = api.MaxHold
 	}
 	e.now = at

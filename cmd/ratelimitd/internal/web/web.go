@@ -107,10 +107,10 @@ func Read(w http.ResponseWriter, r *http.Request, v any) error {
 }
 
 // Readiness answers with body when the replica is ready, and otherwise with a 503.
-func Readiness(ready func() bool, body string) http.Handler {
+func Readiness(ready func() error, body string) http.Handler {
 	return Handler(func(w http.ResponseWriter, _ *http.Request) error {
-		if !ready() {
-			return Errorf(http.StatusServiceUnavailable, "Redis has not been reached yet; give --instances to start without it")
+		if err := ready(); err != nil {
+			return Errorf(http.StatusServiceUnavailable, "%v", err)
 		}
 		_, _ = io.WriteString(w, body)
 		return nil
