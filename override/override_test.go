@@ -109,7 +109,7 @@ func TestFormat(t *testing.T) {
 	_, err := newTable(t, client).Set(t.Context(), override.Override{Limit: "api", Key: "alice", Unlimited: true, Reason: "a sale"}, time.Hour)
 	require.NoError(t, err)
 	assert.Regexp(t, `^\d{16} \d{16} \d{16} -1 0 a sale$`, client.HGet(t.Context(), "rl:1:{ratelimit.overrides}entries", "3:apialice").Val())
-	for _, key := range []string{"entries", "changes", "ends"} {
+	for _, key := range []string{"entries", "changes", "ends", "history"} {
 		assert.InDelta(t, 7200, client.TTL(t.Context(), "rl:1:{ratelimit.overrides}"+key).Val().Seconds(), redistest.Patience.Seconds())
 	}
 }
@@ -139,6 +139,35 @@ func TestOverridesOutlastAnOutageAndALoss(t *testing.T) {
 			awaitCount(t, newcomer, key, want)
 		}
 		awaitCount(t, newcomer, "removed", 10)
+	}
+}
+
+func TestALossIsNoticedEvenIfOthersHaveWrittenSince(t *testing.T) {
+	for _, loss := range []string{"everything", "the last changes"} {
+		server := redistest.Start(t)
+		relay := redistest.StartRelay(t, server.Addr)
+		knows, stale := newTable(t, redistest.Client(t, relay.Addr)), newTable(t, redistest.Client(t, server.Addr))
+		set(t, stale, "removed", 0, time.Hour)
+		if loss != "everything" {
+			server.Do("save")
+		}
+		require.NoError(t, stale.Close())
+		_, err := knows.Remove(t.Context(), "api", "removed")
+		require.NoError(t, err)
+		set(t, knows, "added", 70, time.Hour)
+
+		relay.Down.Store(true)
+		server.Kill()
+		server.Start()
+		newcomer := newTable(t, redistest.Client(t, server.Addr))
+		set(t, newcomer, "since", 80, time.Hour)
+		require.NoError(t, stale.Sync(t.Context()))
+		awaitCount(t, newcomer, "removed", 0)
+		relay.Down.Store(false)
+		for key, want := range map[string]int64{"removed": 10, "added": 70, "since": 80} {
+			awaitCount(t, newcomer, key, want)
+			awaitCount(t, knows, key, want)
+		}
 	}
 }
 

@@ -31,88 +31,113 @@ type shared struct {
 	client redis.UniversalClient
 	keys   []string
 
-	turn   chan struct{} // held while cursor is in use
+	turn   chan struct{} // held while the rest is in use
 	cursor int64         // the number of the last change that was read
+	// witnessed has the latest change that Redis reported, and any made from here since. A Redis that lacks one has lost data.
+	witnessed []any
 }
 
 func newShared(client redis.UniversalClient, prefix string) *shared {
 	stem := prefix + "1:{ratelimit.overrides}"
-	return &shared{client: client, keys: []string{stem + "entries", stem + "changes", stem + "ends"}, turn: make(chan struct{}, 1)}
+	return &shared{client: client, keys: []string{stem + "entries", stem + "changes", stem + "ends", stem + "history"}, turn: make(chan struct{}, 1)}
 }
 
 func unavailable(err error) error { return fmt.Errorf("%w: redis: %w", ratelimit.ErrUnavailable, err) }
 
 // Sync returns once the table has every change that Redis had when it was called.
 func (t *Table) Sync(ctx context.Context) error {
-	s := t.shared
-	if s == nil {
+	if t.shared == nil {
 		return nil
 	}
+	return t.shared.inTurn(ctx, func() error { return t.catchUp(ctx) })
+}
+
+func (s *shared) inTurn(ctx context.Context, f func() error) error {
 	select {
 	case s.turn <- struct{}{}:
 		defer func() { <-s.turn }()
+		return f()
 	case <-ctx.Done():
 		return unavailable(ctx.Err())
 	}
-	for {
-		reply, err := readScript.Run(ctx, s.client, s.keys, s.cursor, page).StringSlice()
-		const header = 3
+}
+
+func (t *Table) catchUp(ctx context.Context) error {
+	for s := t.shared; ; {
+		reply, err := readScript.Run(ctx, s.client, s.keys, append([]any{s.cursor, page}, s.witnessed...)...).StringSlice()
 		if err != nil {
 			return unavailable(err)
 		}
-		now, latest, cursor := number(reply[0]), number(reply[1]), number(reply[2])
+		now, latest, lastRead, pairs := number(reply[0]), number(reply[1]), reply[2], reply[3:]
 		t.clockAhead.Store(int64(time.Until(time.UnixMicro(now))))
-		if latest < s.cursor {
+		if lastRead == "lost" {
 			if err := t.restore(ctx); err != nil {
 				return err
 			}
-			s.cursor = 0
 			continue
 		}
 		var entries []*entry
-		for pair := range slices.Chunk(reply[header:], 2) {
+		for pair := range slices.Chunk(pairs, 2) {
 			if e, ok := decode(pair[0], pair[1]); ok {
 				entries = append(entries, e)
 			}
 		}
-		if t.merge(entries); cursor == latest {
-			s.cursor = latest
+		t.merge(entries)
+		if s.cursor, s.witnessed = number(lastRead), nil; latest > 0 {
+			s.witnessed = []any{latest}
+		}
+		if s.cursor == latest {
 			return nil
 		}
-		s.cursor = cursor
 	}
 }
 
-// restore offers every entry to a Redis that has lost changes. It keeps those that are newer than its own.
+// restore offers every entry to a Redis that may have lost changes, which keeps those that are newer than its own. Reading then begins again.
 func (t *Table) restore(ctx context.Context) error {
 	t.sweep()
 	slots := t.newestFirst()
+	var witnessed []any
+	restored := false
 	for some := range slices.Chunk(slots, page) {
 		args := []any{"restore"}
 		for _, s := range some {
 			args = append(args, fieldOf(s.entry), encode(s.entry))
 		}
-		if err := writeScript.Run(ctx, t.shared.client, t.shared.keys, args...).Err(); err != nil {
-			return unavailable(err)
+		stored, latest, err := t.shared.store(ctx, args...)
+		if err != nil {
+			return err
 		}
+		witnessed, restored = append(witnessed, latest), restored || stored != ""
 	}
-	if len(slots) > 0 {
-		t.log.Warn("ratelimit: the store had lost overrides, and they have been put back", "overrides", len(slots))
+	if t.shared.cursor, t.shared.witnessed = 0, witnessed; restored {
+		t.log.Warn("ratelimit: the store had lost overrides, and they have been put back")
 	}
 	return nil
 }
 
-// write stores a change, and returns it with Redis's times. It reads first: a write would hide an earlier loss.
-func (t *Table) write(ctx context.Context, e *entry) (*entry, error) {
-	if err := t.Sync(ctx); err != nil {
-		return nil, err
-	}
-	value, err := writeScript.Run(ctx, t.shared.client, t.shared.keys, "change", fieldOf(e), encode(e)).Text()
+// write stores a change, and takes it in with Redis's times.
+func (t *Table) write(ctx context.Context, change *entry) (stored *entry, _ error) {
+	err := t.shared.inTurn(ctx, func() error {
+		if err := t.catchUp(ctx); err != nil {
+			return err
+		}
+		value, latest, err := t.shared.store(ctx, "change", fieldOf(change), encode(change))
+		if err == nil {
+			stored, _ = decode(fieldOf(change), value)
+			t.shared.witnessed = append(t.shared.witnessed, latest)
+			t.merge([]*entry{stored})
+		}
+		return err
+	})
+	return stored, err
+}
+
+func (s *shared) store(ctx context.Context, args ...any) (value string, latest int64, _ error) {
+	reply, err := writeScript.Run(ctx, s.client, s.keys, args...).StringSlice()
 	if err != nil {
-		return nil, unavailable(err)
+		return "", 0, unavailable(err)
 	}
-	e, _ = decode(fieldOf(e), value)
-	return e, nil
+	return reply[0], number(reply[1]), nil
 }
 
 func fieldOf(e *entry) string { return strconv.Itoa(len(e.Limit)) + ":" + e.Limit + e.Key }

@@ -216,7 +216,6 @@ func (t *Table) change(ctx context.Context, o Override, lasts time.Duration) (Ov
 	if err != nil {
 		return o, err
 	}
-	t.merge([]*entry{e})
 	return e.Override, nil
 }
 

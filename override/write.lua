@@ -4,8 +4,11 @@
 --            is unlimited, and a removal ends when it is set. The field "latest" has the number of the last change.
 --   KEYS[2]  the fields, scored by the number of their last change. That is its time, or else one more than the last.
 --   KEYS[3]  the fields, scored by keep_until
+--   KEYS[4]  each number that was the latest in the last ten minutes, scored by when it stopped being so
 --   ARGV     'change', to date the entry now, or 'restore', to keep its times; then fields and values
-local entries, changes, ends = KEYS[1], KEYS[2], KEYS[3]
+--
+-- Returns the last value that it stored, and the number of the latest change.
+local entries, changes, ends, history = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local function text(n) return ('%d'):format(n) end
 local function parse(value)
   local set_at, lasts_until, keep_until, rest = (value or '0 0 0 '):match('^(%d+) (%d+) (%d+) (.*)$')
@@ -15,6 +18,8 @@ end
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2]
 local latest, value = (redis.call('HGET', entries, 'latest') or 0) + 0, ''
+redis.call('ZREMRANGEBYSCORE', history, '0', text(now - 600e6))
+redis.call('ZADD', history, text(now), text(latest))
 
 for _, field in ipairs(redis.call('ZRANGEBYSCORE', ends, '0', text(now), 'LIMIT', '0', '100')) do
   redis.call('HDEL', entries, field)
@@ -43,4 +48,4 @@ end
 
 local last = redis.call('ZRANGE', ends, '-1', '-1', 'WITHSCORES')[2] or now
 for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, text(math.max(last - now, 0) / 1e6 + 3600)) end
-return value
+return {value, text(latest)}

@@ -180,7 +180,48 @@ func TestLookingUpGivesTheFiguresThatApplyOrAsks(t *testing.T) {
 	use(13)
 	afterADenial := servicetest.Fetch(t, r.Admin+"/v1/lookup", "{"+alice+"}").Body
 	assert.Contains(t, afterADenial, `"allowed":false,"count":20,`)
+	assert.Contains(t, afterADenial, `"assumes":{"attribute":"plan"`)
 	assert.NotContains(t, afterADenial, "depends_on")
+}
+
+func TestAKeyIsFoundHoweverItIsSpelled(t *testing.T) {
+	r := servicetest.Serve(t, "--envoy-config", servicetest.EnvoyDir(t), "--policy", servicetest.PolicyFile(t, `
+		{name: pair, key: [user, ip], count: 9, period: 1d},
+		{name: page, key: [path], count: 9, period: 1d, overrides: [{match: {path: /export}, count: 2}]},
+		{name: net, key: [ip], count: 9, period: 1d, overrides: [{match: {ip: "2001:db8::/32"}, count: 3}]}`))
+	admin := func(path, body string) string { return servicetest.Fetch(t, r.Admin+path, body).Body }
+	status := func(attributes string) int {
+		return servicetest.Fetch(t, r.Addr+"/v1/allow", `{"attributes":{`+attributes+`}}`).Status
+	}
+	assert.Contains(t, admin("/v1/lookup", `{"limit":"page","key":"/export"}`), `"count":2,`)
+	assert.Contains(t, admin("/v1/lookup", `{"limit":"net","key":"2001:db8::/64"}`), `"count":3,`)
+
+	const zed = `"user":"z|d","ip":"2001:db9::2"`
+	assert.Equal(t, 200, status(zed))
+	putOverride(t, r, `"limit":"pair","key":"z\\|d|2001:DB9::1","count":0,"for":"1h"`)
+	putOverride(t, r, `"limit":"page","key":"/foo/","count":0,"for":"1h"`)
+	assert.Regexp(t, `^{"limits":\[{"name":"pair","allowed":false,[^}]*"used":1,`, admin("/v1/search", `{"text":"2001:db9::3"}`))
+	assert.Equal(t, []int{429, 429}, []int{status(zed), status(`"path":"/foo"`)})
+	assert.Contains(t, admin("/v1/search", `{"text":"z|d"}`), `{"limits":[{"name":"pair","allowed":false`)
+
+	for _, target := range []string{`"limit":"pair","key":"a|b|c"`, `"limit":"envoy/shop.user","key":"plan=free|user=a"`, `"limit":"envoy/shop.user","key":"a"`} {
+		assert.Equal(t, 400, putOverride(t, r, target+`,"count":0,"for":"1h"`).Status, target)
+	}
+}
+
+func TestAResetLiftsABanThatOnlyAnOverrideHas(t *testing.T) {
+	r := servicetest.Serve(t, "--policy", servicetest.PolicyFile(t, "{name: api, key: [user], count: 9, period: 1d, overrides: [{match: {user: alice}, count: 1, ban: 1h}]}"))
+	assert.Equal(t, 1, admitted(t, r, "alice"))
+	servicetest.Fetch(t, r.Admin+"/v1/reset", "{"+alice+"}")
+	assert.Equal(t, 1, admitted(t, r, "alice"))
+}
+
+func TestARaisedBucketDrainsFasterAtOnce(t *testing.T) {
+	r := servicetest.ServeOn(t, redistest.Start(t), "--policy", servicetest.PolicyFile(t, "{name: api, key: [user], count: 10, period: 1d, burst: 2}"))
+	assert.Equal(t, 2, admitted(t, r, "alice"))
+	putOverride(t, r, alice+`,"count":86400000,"for":"1h"`)
+	time.Sleep(10 * time.Millisecond)
+	assert.Equal(t, 200, r.Allow(t, "alice").Status)
 }
 
 func TestACredentialIsNotLoggedByAChange(t *testing.T) {

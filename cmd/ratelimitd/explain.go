@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
@@ -59,6 +60,9 @@ func printExplanation(e *policy.Explanation, a policy.Attributes) {
 	}
 	fmt.Printf("%s applies %s\n", name, e.Why)
 	fmt.Printf("  limit: %s\n  from:  %s\n", strings.TrimPrefix(policy.Describe(e.Limit), name+": "), e.Source())
+	if e.Limit != nil && !e.Limit.Spec().Starts.IsZero() {
+		fmt.Println("  Its periods are counted from", e.Limit.Spec().Starts.Format(time.DateOnly)+".")
+	}
 	switch missing := e.Rule.Missing(a); {
 	case len(e.Rule.Key) == 0:
 		fmt.Println("  key:   none; everyone shares one quota")

@@ -108,8 +108,8 @@ func (n *network) UnmarshalText(text []byte) error {
 	return err
 }
 
-func (c *serveCmd) trustedProxies() (prefixes []netip.Prefix) {
-	for _, n := range c.TrustedProxies {
+func prefixesOf(networks []network) (prefixes []netip.Prefix) {
+	for _, n := range networks {
 		prefixes = append(prefixes, netip.Prefix(n))
 	}
 	return prefixes

@@ -58,6 +58,13 @@ func startTracing(s *service) *tracing.Tracer {
 	return tracer
 }
 
+func (c *serveCmd) loggedAttributes() []string {
+	if c.DecisionLog == "" {
+		return nil
+	}
+	return decisionlog.Usual
+}
+
 func (c *serveCmd) startDecisionLog(s *service) (_ *decisionlog.Log, err error) {
 	var out io.Writer = os.Stdout
 	if c.DecisionLog != "-" {

@@ -18,16 +18,17 @@ import (
 )
 
 type replayCmd struct {
-	Policy           string   `required:"" placeholder:"FILE" help:"The policy to try."`
-	Compare          string   `placeholder:"OLD" help:"Also show who would be denied that this policy allows."`
-	JSON             bool     `name:"json" help:"Report in JSON."`
-	SecretAttributes []string `placeholder:"NAME" help:"Attributes that are shown only as a hash, besides those that look like credentials."`
-	Logs             []string `arg:"" optional:"" name:"log" help:"Access logs, plain or gzipped, in any order. With none, or -, standard input."`
+	Policy           string    `required:"" placeholder:"FILE" help:"The policy to try."`
+	Compare          string    `placeholder:"OLD" help:"Also show who would be denied that this policy allows."`
+	JSON             bool      `name:"json" help:"Report in JSON."`
+	SecretAttributes []string  `placeholder:"NAME" help:"Attributes that are shown only as a hash, besides those that look like credentials."`
+	TrustedProxies   []network `default:"127.0.0.0/8,::1,unix" help:"Addresses and CIDR ranges whose logged X-Forwarded-For names the client."`
+	Logs             []string  `arg:"" optional:"" name:"log" help:"Access logs, plain or gzipped, in any order. With none, or -, standard input."`
 }
 
 func (c *replayCmd) Run() (err error) {
 	slog.SetDefault(slog.New(slog.DiscardHandler)) // the report has the warnings
-	opts := replay.Options{Secrets: c.SecretAttributes}
+	opts := replay.Options{Secrets: c.SecretAttributes, TrustedProxies: prefixesOf(c.TrustedProxies)}
 	if opts.Policy, err = readPolicy(c.Policy); err == nil && c.Compare != "" {
 		opts.Old, err = readPolicy(c.Compare)
 	}

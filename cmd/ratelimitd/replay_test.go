@@ -26,16 +26,18 @@ func TestTheDecisionLogIsRotatedAndReplaysToTheSameDenials(t *testing.T) {
 	require.NoError(t, r.Process.Process.Signal(syscall.SIGHUP))
 	require.Eventually(t, func() bool { _, err := os.Stat(log); return err == nil }, redistest.Patience, 10*time.Millisecond)
 	denied += offer()
+	servicetest.Fetch(t, r.Addr+"/v1/auth", "", "X-Forwarded-Method", "PUT")
 	require.NoError(t, r.Process.Process.Signal(os.Interrupt))
 	require.NoError(t, r.Wait())
 
 	out, ok := run(t, "replay", "--policy", file, "--json", log, log+".1")
 	require.True(t, ok, out)
 	assert.Equal(t, 40, denied)
-	assert.Regexp(t, `^{\s*"requests": 60,\s*"denied": 40,`, out)
+	assert.Regexp(t, `^{\s*"requests": 61,\s*"denied": 40,`, out)
 	written, err := os.ReadFile(log)
 	require.NoError(t, err)
 	assert.Contains(t, string(written), `"outcome":"denied"`)
+	assert.Contains(t, string(written), `"method":"PUT"`, "which the policy does not read")
 	assert.NotContains(t, string(written), "s3cret")
 }
 

@@ -82,7 +82,7 @@ func (c *serveCmd) start(s *service, parts admin.Options, tracer *tracing.Tracer
 	ready := c.readiness(s, parts.Fallback)
 	mux := api.New(api.Options{
 		Limiter: parts.Limiter, Overrides: parts.Overrides, Policy: parts.Policy.Rules, Ready: ready, LongestHold: s.longestHold,
-		Token: c.Token, TrustedProxies: c.trustedProxies(), Log: s.log,
+		Token: c.Token, TrustedProxies: prefixesOf(c.TrustedProxies), AlsoRead: c.loggedAttributes(), Log: s.log,
 	})
 	if c.EnvoyConfig != "" {
 		if parts.Envoy, err = watch(s, "envoy", func() ([]config.File, error) { return config.Read(c.EnvoyConfig) }, c.parseEnvoy); err != nil {

@@ -39,7 +39,7 @@ func TestTwoReplicasShareAQuotaAndOutliveRedis(t *testing.T) {
 	assert.Equal(t, map[int]int{200: 100, 429: 200}, offer("bob"))
 	assert.Contains(t, replicas[0].Allow(t, "carol").Body, `"degraded":true`)
 	assert.Equal(t, 200, servicetest.Fetch(t, replicas[0].Addr+"/readyz", "").Status)
-	replicas[0].Await(t, "/metrics", "ratelimit_degraded 1")
+	replicas[0].Await(t, "/metrics", "\nratelimit_degraded 1")
 }
 
 func TestAReplicaThatHasNeverReachedRedisIsNotReady(t *testing.T) {
@@ -58,7 +58,7 @@ func TestAReplicaThatHasNeverReachedRedisIsNotReady(t *testing.T) {
 	redis.Start()
 	require.Eventually(t, grpcServes, redistest.Patience, 50*time.Millisecond)
 	redis.Kill()
-	blind.Await(t, "/metrics", "ratelimit_degraded 1")
+	blind.Await(t, "/metrics", "\nratelimit_degraded 1")
 	assert.Equal(t, 200, servicetest.Fetch(t, blind.Addr+"/readyz", "").Status)
 }
 

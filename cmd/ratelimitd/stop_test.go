@@ -63,7 +63,7 @@ func TestAReplicaPaysWhatItOwesBeforeItEnds(t *testing.T) {
 	r := servicetest.Serve(t, "--policy", file, "--redis", "redis://"+relay.Addr)
 	r.Await(t, "/v1/status", `"replicas":1`)
 	relay.Down.Store(true)
-	r.Await(t, "/metrics", "ratelimit_degraded 1")
+	r.Await(t, "/metrics", "\nratelimit_degraded 1")
 	assert.Equal(t, 20, admitted(t, r, "alice"))
 
 	require.NoError(t, r.Process.Process.Signal(syscall.SIGTERM))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -26,12 +27,16 @@ func read(t *testing.T, texts ...string) (entries []*Entry, r *Reader) {
 	for _, text := range texts {
 		logs = append(logs, Log{"log", strings.NewReader(text)})
 	}
-	r, err := NewReader(logs, wanted)
-	for err == nil {
-		entries, err = r.Next(entries)
+	r, err := NewReader(logs, wanted, []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16")})
+	require.NoError(t, err)
+	for {
+		e, err := r.Next()
+		if err != nil {
+			require.ErrorIs(t, err, io.EOF)
+			return entries, r
+		}
+		entries = append(entries, e)
 	}
-	require.ErrorIs(t, err, io.EOF)
-	return entries, r
 }
 
 func attributesOf(e *Entry) string {
@@ -50,7 +55,7 @@ func line(second int, path string) string {
 
 func pathsOf(entries []*Entry) (paths string) {
 	for _, e := range entries {
-		paths += e.Attributes[len(e.Attributes)-1].Value
+		paths += e.Attributes[slices.IndexFunc(e.Attributes, func(a Attribute) bool { return a.Name == "path" })].Value
 	}
 	return paths
 }
@@ -65,7 +70,7 @@ var samples = map[string]string{
 	`{"ts":1791633600.0,"logger":"http.log.access.log0","request":{"remote_ip":"10.0.0.1","client_ip":"192.0.2.1","method":"GET","host":"h","uri":"/a",` +
 		`"headers":{"User-Agent":["curl/8"],"Authorization":["REDACTED"]}},"status":200}`: "header.user-agent=curl/8, host=h, ip=192.0.2.1, method=GET, path=/a",
 	`{"ts":"2026-10-10T14:00:00.000+0200","request":{"remote_ip":"192.0.2.1","method":"GET","host":"h","uri":"/"},"user_id":"alice"}`: "host=h, ip=192.0.2.1, method=GET, path=/, user=alice",
-	`{"time":"2026-10-10T12:00:00Z","outcome":"denied","attributes":{"user":"alice","path":"/50%?"},"cost":1,"limits":[]}`:            "path=/50%25%3F, user=alice",
+	`{"time":"2026-10-10T12:00:00Z","outcome":"denied","attributes":{"user":"alice","path":"/50%?"},"cost":1,"limits":[]}`:            "path=/50%?, user=alice",
 }
 
 func TestEachFormat(t *testing.T) {
@@ -103,9 +108,9 @@ func TestALogReadsTheSameHoweverItWasSaved(t *testing.T) {
 
 func TestACutGzipIsAnError(t *testing.T) {
 	packed := gzipped(t, strings.Repeat(line(0, "a"), 100))
-	r, err := NewReader([]Log{{"old.gz", strings.NewReader(packed[:len(packed)-12])}}, nil)
+	r, err := NewReader([]Log{{"old.gz", strings.NewReader(packed[:len(packed)-12])}}, nil, nil)
 	require.NoError(t, err)
-	_, err = r.Next(nil)
+	_, err = r.Next()
 	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 	assert.NotErrorIs(t, err, io.EOF)
 	assert.ErrorContains(t, err, "old.gz:")
@@ -135,6 +140,31 @@ func TestTheRequestsOfOneSecondAreSpreadOverIt(t *testing.T) {
 	}
 }
 
+func TestEachLogIsSpreadOverTheWholeSecond(t *testing.T) {
+	entries, _ := read(t, line(0, "a")+line(0, "c"), line(0, "b")+line(0, "d"))
+	assert.Equal(t, "/a/b/c/d", pathsOf(entries))
+	assert.Equal(t, entries[2].At, entries[3].At)
+}
+
+func TestOnlyATrustedProxyNamesTheClient(t *testing.T) {
+	const rest = ` - - [10/Oct/2026:12:00:00 +0000] "GET /" 200 5 "-" "-"`
+	for _, format := range []string{
+		`PEER` + rest + ` "198.51.100.1, 203.0.113.1"`, `198.51.100.1, 203.0.113.1, PEER` + rest,
+		`{"ts":1791633600,"request":{"remote_ip":"PEER","method":"GET","uri":"/","headers":{"X-Forwarded-For":["198.51.100.1, 203.0.113.1"]}}}`,
+	} {
+		for peer, want := range map[string][2]string{"10.1.0.1": {"203.0.113.1"}, "10.2.0.1": {"10.2.0.1", "10.2.0.1"}, "192.0.2.1": {"192.0.2.1"}} {
+			entries, r := read(t, strings.Replace(format, "PEER", peer, 1))
+			assert.Contains(t, entries[0].Attributes, Attribute{"ip", want[0]}, format)
+			assert.Equal(t, want[1], r.UntrustedProxy)
+		}
+	}
+}
+
+func TestAnExampleShowsNoCredential(t *testing.T) {
+	_, r := read(t, `192.0.2.1 - - [noon] "GET /a?token=s3cret HTTP/1.1" 200 5`)
+	assert.NotContains(t, r.Unreadable[0].Examples[0], "s3cret")
+}
+
 func TestUnreadableLinesAreCountedAndShown(t *testing.T) {
 	for text, cause := range map[string]error{
 		"2026/10/10 12:00:00 [error] 7#7: oops":                           errUnknownFormat,
@@ -143,6 +173,7 @@ func TestUnreadableLinesAreCountedAndShown(t *testing.T) {
 		`192.0.2.1 - - [10/Oct/2026:12:00:00 +0000] "GET /a`:              errCut,
 		`192.0.2.1 - - [10/Oct/9026:12:00:00 +0000] "GET /" 200 5`:        errRange,
 		strings.ReplaceAll(line(0, "x")+line(0, "y"), "\n", "\r"):         errLoneCR,
+		"access.log.1:" + strings.TrimSpace(line(0, "x")):                 errUnknownFormat,
 		`{"ts":1,"request":`: errJSON,
 		`{"ts":1791633600,"logger":"tls","msg":"renewed"}`:   errNotAccess,
 		`{"ts":"noon","request":{"method":"GET"}}`:           errJSONTime,

@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/ratelimit/ratelimit/internal/clientip"
 )
 
 const commonTime = "02/Jan/2006:15:04:05 -0700"
@@ -17,7 +15,7 @@ var (
 	errCut     = errors.New("it ends before its status")
 )
 
-// parseCommon reads `[host:port] address ident user [time] "request" status bytes ["referer" "agent"]`, and ignores what follows.
+// parseCommon reads `[host:port] address ident user [time] "request" status bytes ["referer" "agent" ["forwarded for"]]`, and ignores what follows.
 func (p *parser) parseCommon(e *Entry, line string) error {
 	before, rest, found := strings.Cut(line, `] "`)
 	open := strings.LastIndex(before, " [")
@@ -32,7 +30,8 @@ func (p *parser) parseCommon(e *Entry, line string) error {
 		p.lastStamp, p.lastTime = stamp, at.UnixMicro()
 	}
 	e.At, e.wholeSecond = p.lastTime, true
-	if !p.parseClient(e, before[:open]) {
+	peer, forwarded, ok := p.parseClient(e, before[:open])
+	if !ok {
 		return errUnknownFormat
 	}
 
@@ -57,21 +56,11 @@ func (p *parser) parseCommon(e *Entry, line string) error {
 			p.add(e, name, value)
 		}
 	}
+	if _, rest, _ = strings.Cut(rest, `"`); forwarded == "" {
+		forwarded, _, _ = cutQuoted(rest)
+	}
+	p.addClient(e, peer, forwarded)
 	return nil
-}
-
-// parseClient reads what comes before the time. Apache's vhost_combined puts the host first.
-func (p *parser) parseClient(e *Entry, text string) (ok bool) {
-	client, rest, _ := strings.Cut(text, " ")
-	if second, after, _ := strings.Cut(rest, " "); second != "-" && clientip.Parse(second).IsValid() {
-		p.add(e, "host", client)
-		client, rest = second, after
-	}
-	ident, user, ok := strings.Cut(rest, " ")
-	if p.add(e, "ip", client); user != "-" && user != `""` {
-		p.add(e, "user", user)
-	}
-	return ok && (ident == "-" || clientip.Parse(client).IsValid())
 }
 
 // cutQuoted reads up to a closing quote, and undoes nginx's and Apache's escapes.

@@ -5,6 +5,8 @@ package accesslog
 import (
 	"errors"
 	"strings"
+
+	"github.com/ratelimit/ratelimit/internal/clientip"
 )
 
 // Entry is one request.
@@ -20,6 +22,7 @@ type Entry struct {
 	Skipped                   int64
 
 	wholeSecond bool
+	from        *source
 	number      int64 // in the order read
 }
 
@@ -30,6 +33,10 @@ type Attribute struct{ Name, Value string }
 type parser struct {
 	wanted       map[string]bool
 	wantsHeaders bool
+	proxies      *clientip.Resolver
+
+	// UntrustedProxy is a private address that forwarded for others, and was taken for the client all the same.
+	UntrustedProxy string
 
 	lastStamp string // most lines have the same as the one before
 	lastTime  int64

@@ -1,9 +1,11 @@
 package accesslog
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"math"
+	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -86,9 +88,6 @@ func (p *parser) parseJSON(e *Entry, text string) error {
 		return errNoAttributes
 	}
 	for name, value := range line.Attributes {
-		if name == "path" { // which is decoded already
-			value = strings.NewReplacer("%", "%25", "?", "%3F", "#", "%23").Replace(value)
-		}
 		p.add(e, name, value)
 	}
 	for _, cost := range line.Costs {
@@ -103,18 +102,16 @@ func (p *parser) parseJSON(e *Entry, text string) error {
 
 func (p *parser) addCaddys(e *Entry, line *jsonLine) error {
 	r := &line.Request
-	p.add(e, "ip", cmp.Or(r.ClientIP, r.RemoteIP))
 	p.add(e, "method", r.Method)
 	p.add(e, "host", r.Host)
 	p.add(e, "header.host", r.Host)
 	if p.add(e, "path", r.URI); line.UserID != "" {
 		p.add(e, "user", line.UserID)
 	}
-	if !p.wantsHeaders || r.Headers == nil {
-		return nil
-	}
-	var headers map[string][]string
-	if json.Unmarshal(r.Headers, &headers, lenient) != nil {
+	peer := cmp.Or(r.ClientIP, r.RemoteIP)
+	isForwarded := bytes.Contains(r.Headers, []byte(`"X-Forwarded-For"`)) && p.mayBeProxy(peer)
+	var headers http.Header
+	if r.Headers != nil && (p.wantsHeaders || isForwarded) && json.Unmarshal(r.Headers, &headers, lenient) != nil {
 		return errJSON
 	}
 	for name, values := range headers {
@@ -122,5 +119,6 @@ func (p *parser) addCaddys(e *Entry, line *jsonLine) error {
 			p.add(e, "header."+strings.ToLower(name), values[0])
 		}
 	}
+	p.addClient(e, peer, strings.Join(headers.Values("X-Forwarded-For"), ","))
 	return nil
 }

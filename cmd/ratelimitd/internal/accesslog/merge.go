@@ -5,9 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/secrets"
+	"github.com/ratelimit/ratelimit/internal/clientip"
 )
 
 const (
@@ -41,8 +45,8 @@ type Unreadable struct {
 }
 
 // NewReader returns a reader whose entries have only some attributes.
-func NewReader(logs []Log, attributes []string) (*Reader, error) {
-	r := &Reader{parser: parser{wanted: map[string]bool{}}}
+func NewReader(logs []Log, attributes []string, trustedProxies []netip.Prefix) (*Reader, error) {
+	r := &Reader{parser: parser{wanted: map[string]bool{}, proxies: clientip.NewResolver(trustedProxies)}}
 	for _, name := range attributes {
 		r.wanted[name], r.wantsHeaders = true, r.wantsHeaders || strings.HasPrefix(name, "header.")
 	}
@@ -56,30 +60,41 @@ func NewReader(logs []Log, attributes []string) (*Reader, error) {
 	return r, nil
 }
 
-// Next appends the entries of the next instant, or returns io.EOF.
-func (r *Reader) Next(entries []*Entry) ([]*Entry, error) {
+// Next returns the earliest entry, or io.EOF.
+func (r *Reader) Next() (*Entry, error) {
 	if err := r.fill(); err != nil {
-		return entries, err
+		return nil, err
 	}
 	if len(r.waiting) == 0 {
-		return entries, io.EOF
+		return nil, io.EOF
 	}
-	first, at := len(entries), r.waiting[0].At
-	for len(r.waiting) > 0 && r.waiting[0].At == at {
-		entries = append(entries, heap.Pop(&r.waiting).(*Entry))
+	if r.waiting[0].wholeSecond {
+		r.spread(r.waiting[0].At)
 	}
-	instant := entries[first:]
-	for i, e := range instant {
-		if e.wholeSecond {
-			e.At += int64(i) * 1e6 / int64(len(instant))
+	e := heap.Pop(&r.waiting).(*Entry)
+	if e.At < r.clock-1e6 {
+		r.Late++
+	}
+	r.clock = max(r.clock, e.At)
+	e.At = r.clock
+	return e, nil
+}
+
+// spread gives each log's entries of one whole second even places in it.
+func (r *Reader) spread(second int64) {
+	byLog := map[*source][]*Entry{}
+	for len(r.waiting) > 0 && r.waiting[0].At == second {
+		e := heap.Pop(&r.waiting).(*Entry)
+		byLog[e.from] = append(byLog[e.from], e)
+	}
+	for _, entries := range byLog {
+		for i, e := range entries {
+			if e.wholeSecond {
+				e.At, e.wholeSecond = second+int64(i)*1e6/int64(len(entries)), false
+			}
+			heap.Push(&r.waiting, e)
 		}
-		if e.At < r.clock-1e6 {
-			r.Late++
-		}
-		r.clock = max(r.clock, e.At)
-		e.At = r.clock
 	}
-	return entries, nil
 }
 
 // fill reads from the log that is furthest behind, until the earliest entry can have none before it.
@@ -122,7 +137,7 @@ func (r *Reader) readFrom(s *source) error {
 		return nil
 	}
 	r.read++
-	s.latest, e.number = e.At, r.read
+	s.latest, e.from, e.number = e.At, s, r.read
 	heap.Push(&r.waiting, e)
 	return nil
 }
@@ -139,7 +154,8 @@ func (r *Reader) noteUnreadable(s *source, line string, cause error) {
 	}
 	u := r.Unreadable[i]
 	if u.Lines++; len(u.Examples) < examplesPerCause {
-		u.Examples = append(u.Examples, fmt.Sprintf("%s:%d: %q", s.name, s.line, line[:min(len(line), maxExample)]))
+		shown := secrets.HideIn(line)
+		u.Examples = append(u.Examples, fmt.Sprintf("%s:%d: %q", s.name, s.line, shown[:min(len(shown), maxExample)]))
 	}
 }
 

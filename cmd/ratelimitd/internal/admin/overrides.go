@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -85,10 +86,20 @@ func (s *server) setOverride(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return overrideProblem(err)
 	}
+	s.takeUpRate(r.Context(), &sub)
 	s.Log.Info("set an override", "limit", o.Limit, "key", s.Secrets.HideKey(sub.keyNames, o.Key), "count", o.Count, "burst", o.Burst,
 		"unlimited", o.Unlimited, "until", o.Until, "reason", o.Reason, "peer", r.RemoteAddr)
 	web.Write(w, http.StatusOK, showOverride(&o))
 	return nil
+}
+
+// takeUpRate has a bucket drain at a raised rate from now, and not from the key's next call.
+func (s *server) takeUpRate(ctx context.Context, sub *subject) {
+	for _, l := range sub.variants {
+		if l = s.Overrides.LimitFor(l, sub.key); l != nil && l.Algorithm().IsBucket() {
+			_ = s.Limiter.Do(ctx, []ratelimit.Op{{Verb: ratelimit.VerbCharge, Claims: []ratelimit.Claim{l.For(sub.key).N(0)}}}) // or else that call does it
+		}
+	}
 }
 
 func (req *overrideRequest) read(sub *subject) (o override.Override, lasts time.Duration, _ error) {

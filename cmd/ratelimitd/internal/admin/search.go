@@ -10,12 +10,13 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/figures"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/web"
+	"github.com/ratelimit/ratelimit/internal/clientip"
 )
 
 const (
 	maxSimilar = 8
-	// maxGuesses bounds the limits under which a search tries its text as the key.
-	maxGuesses = 2000
+	// maxOverridden bounds the keys with a live override that one search shows.
+	maxOverridden = 50
 )
 
 // results is what the page shows for a search. Its shape may change.
@@ -32,6 +33,11 @@ type results struct {
 type query struct {
 	customer string
 	said     policy.Partial
+}
+
+// searched returns text that is in each key that names the customer, however its separators are escaped.
+func (q query) searched() string {
+	return q.customer[:strings.IndexAny(q.customer+"|", `|\`)]
 }
 
 func (s *server) parseQuery(text string) query {
@@ -67,8 +73,12 @@ func (s *server) search(w http.ResponseWriter, r *http.Request) error {
 		}
 		q.customer = text // it may be one of Envoy's descriptors as well
 	}
-	sure, known, similar := s.addDenied(r.Context(), sure, q)
-	findings, err := s.look(r.Context(), s.addGuesses(sure, q.customer, known))
+	if addr := clientip.Parse(q.customer); addr.Is6() {
+		q.customer = clientip.Key(addr, "")
+	}
+	sure, last, similar := s.addDenied(r.Context(), sure, q)
+	sure = s.addOverridden(sure, q, last)
+	findings, err := s.look(r.Context(), s.addGuesses(sure, q, last))
 	if err != nil {
 		return err
 	}
@@ -104,9 +114,8 @@ func (f *finding) urgency() float64 {
 }
 
 // addDenied adds the limits that lately denied a customer, on any replica, and all that applied to the last such request.
-func (s *server) addDenied(ctx context.Context, subjects []subject, q query) (_ []subject, known policy.Partial, similar []string) {
-	var last *figures.Denial
-	for _, d := range s.Figures.Denials(ctx, q.customer) {
+func (s *server) addDenied(ctx context.Context, subjects []subject, q query) (_ []subject, last *figures.Denial, similar []string) {
+	for _, d := range s.Figures.Denials(ctx, q.searched()) {
 		if !names(d.Key, q.customer) {
 			if len(similar) < maxSimilar && d.Key != "" && !slices.Contains(similar, d.Key) {
 				similar = append(similar, d.Key)
@@ -116,48 +125,61 @@ func (s *server) addDenied(ctx context.Context, subjects []subject, q query) (_ 
 		if d.Attributes != nil && (last == nil || d.Last.After(last.Last)) {
 			last = &d
 		}
-		if sub, err := s.byKey(d.Limit, d.Key, s.knownOf(&d, q.said)); err == nil { // or else the limit is gone
+		if sub, err := s.byKey(d.Limit, d.Key, q.said, &d); err == nil { // or else the limit is gone
 			sub.denial = &d
 			subjects = addSubject(subjects, sub)
 		}
 	}
-	if known = s.knownOf(last, q.said); last != nil {
-		applied, _, _ := s.explained(known.Attributes)
-		for _, sub := range applied {
+	if last == nil {
+		return subjects, nil, similar
+	}
+	applied, _, _ := s.explained(s.knownOf(last, q.said).Attributes)
+	for _, x := range applied {
+		if sub, err := s.byKey(x.name(), x.key, q.said, last); err == nil {
 			subjects = addSubject(subjects, sub)
 		}
 	}
-	return subjects, known, similar
+	return subjects, last, similar
+}
+
+// addOverridden adds the keys with a live override that a customer is a part of.
+func (s *server) addOverridden(subjects []subject, q query, last *figures.Denial) []subject {
+	most := len(subjects) + maxOverridden
+	for o := range s.Overrides.All() {
+		if len(subjects) >= most {
+			break
+		} else if !strings.Contains(o.Key, q.searched()) || !names(o.Key, q.customer) {
+			continue
+		}
+		if sub, err := s.byKey(o.Limit, o.Key, q.said, last); err == nil { // or else the limit is gone
+			subjects = addSubject(subjects, sub)
+		}
+	}
+	return subjects
 }
 
 // names reports whether a customer is a key, or one of its parts.
 func names(key, customer string) bool {
-	for part := range strings.SplitSeq(key, "|") {
-		if _, value, _ := strings.Cut(part, "="); customer != "" && (part == customer || value == customer) {
-			return true
-		}
-	}
-	return key == customer
+	return key == customer || customer != "" && slices.ContainsFunc(policy.Split(key), func(part string) bool {
+		_, value, _ := strings.Cut(part, "=")
+		return part == customer || value == customer
+	})
 }
 
 // addGuesses adds the customer as the key of each limit that it could be one of.
-func (s *server) addGuesses(subjects []subject, customer string, known policy.Partial) []subject {
-	var limits []string
+func (s *server) addGuesses(subjects []subject, q query, last *figures.Denial) []subject {
+	known := s.knownOf(last, q.said).Attributes
 	for _, r := range s.Policy.Rules().Rules {
-		isOthers := len(r.Key) == 1 && known.Attributes[r.Key[0]] != "" && r.KeyOf(known.Attributes) != customer
-		if len(r.Key) > 0 && !isOthers {
-			limits = append(limits, r.Limit.Name())
+		isOthers := len(r.Key) == 1 && known[r.Key[0]] != "" && r.KeyOf(known) != q.customer
+		if isOthers || q.customer == "" {
+			continue
 		}
-	}
-	for _, r := range s.envoyRules() {
-		if strings.Contains(customer, "=") && len(limits) < maxGuesses {
-			limits = append(limits, r.Limit.Name())
-		}
-	}
-	for _, name := range limits {
-		if sub, err := s.byKey(name, customer, known); err == nil && customer != "" {
+		if sub, err := s.byKey(r.Limit.Name(), q.customer, q.said, last); err == nil {
 			subjects = addSubject(subjects, sub)
 		}
+	}
+	for _, sub := range s.envoySubjects(q.customer) {
+		subjects = addSubject(subjects, sub)
 	}
 	return subjects
 }

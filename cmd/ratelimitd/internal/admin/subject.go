@@ -1,16 +1,15 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/api"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/envoy"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/figures"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/web"
@@ -29,8 +28,9 @@ type subject struct {
 	everyone bool // the limit has no key
 
 	source, why string
-	question    *policy.Question
-	denial      *figures.Denial
+	// question is what must be known to be sure of limit. assumed is one that a denied request has answered.
+	question, assumed *policy.Question
+	denial            *figures.Denial
 }
 
 func (sub *subject) name() string { return sub.base.Name() }
@@ -62,18 +62,18 @@ func (s *server) subjectsOf(ctx context.Context, t *target) ([]subject, error) {
 	case t.Attributes != nil || t.Limit == "" || t.Key == nil:
 		return nil, web.Errorf(http.StatusBadRequest, `give either "limit" and "key", or "attributes" with the key's among them`)
 	}
-	sub, err := s.byKey(t.Limit, *t.Key, policy.Partial{})
+	sub, err := s.byKey(t.Limit, *t.Key, policy.Partial{}, nil)
 	if err == nil && sub.question != nil { // a recent denial knows what the key alone does not tell
 		for _, d := range s.Figures.Denials(ctx, sub.key) {
 			if d.Limit == t.Limit && d.Key == sub.key {
-				sub, err = s.byKey(d.Limit, d.Key, s.knownOf(&d, policy.Partial{}))
+				sub, err = s.byKey(d.Limit, d.Key, policy.Partial{}, &d)
 			}
 		}
 	}
 	return []subject{sub}, err
 }
 
-// knownOf returns what a denial says of a customer's requests, and over that what the operator does.
+// knownOf returns what a denial says of a customer's requests, and over that what the operator does. d may be nil.
 func (s *server) knownOf(d *figures.Denial, said policy.Partial) policy.Partial {
 	if d == nil || d.Attributes == nil {
 		return said
@@ -129,108 +129,49 @@ func (s *server) explained(a policy.Attributes) (subjects []subject, others []un
 	return subjects, others, api.BadRequest(err)
 }
 
-func (s *server) byKey(name, key string, known policy.Partial) (subject, error) {
+// byKey goes by what the operator has said of a key's requests, and then by a denied one, which may be nil.
+func (s *server) byKey(name, key string, said policy.Partial, denied *figures.Denial) (subject, error) {
 	rule := s.Policy.Rules().Rule(name)
-	switch {
-	case rule == nil:
+	if rule == nil {
 		return s.byDescriptor(name, key)
-	case key == "":
-	case len(rule.Key) == 0:
-		return subject{}, web.Errorf(http.StatusBadRequest, "%q has one quota for everyone, so its key is empty", name)
-	case strings.Count(key, "|") < len(rule.Key)-1 && utf8.ValidString(key):
-		return subject{}, web.Errorf(http.StatusBadRequest, "a key of %q is %s", name, strings.Join(rule.Key, "|"))
-	case len(rule.Key) == 1:
-		own := policy.Attributes{rule.Key[0]: key}
-		if rule.Key[0] != "path" { // which is decoded already
-			own.Set(rule.Key[0], key) // so that an IPv6 address finds its /64
-			key = rule.KeyOf(own)
-		}
-		maps.Copy(own, known.Attributes)
-		known.Attributes = own
 	}
-	x, question, err := rule.For(key, known)
+	own, ok := rule.AttributesOf(key)
+	if !ok && len(rule.Key) == 0 {
+		return subject{}, web.Errorf(http.StatusBadRequest, "%q has one quota for everyone, so its key is empty", name)
+	} else if !ok {
+		return subject{}, web.Errorf(http.StatusBadRequest, "a key of %q is %s", name, strings.Join(rule.Key, "|"))
+	}
+	given := func(known policy.Partial) (policy.Application, *policy.Question, error) {
+		attributes := maps.Clone(own)
+		maps.Copy(attributes, known.Attributes)
+		return rule.For(rule.KeyOf(own), policy.Partial{Attributes: attributes, Absent: known.Absent})
+	}
+	x, question, err := given(s.knownOf(denied, said))
 	sub := subjectOf(&x)
-	sub.question = question
+	if sub.question = question; question == nil {
+		_, sub.assumed, _ = given(said)
+	}
 	return sub, api.BadRequest(err)
 }
 
 func (s *server) byDescriptor(name, key string) (subject, error) {
-	for _, rule := range s.envoyRules() {
-		if l := rule.Limit; l.Name() == name && strings.Contains(key, "=") {
-			return subject{key: key, base: l, limit: l, variants: []*ratelimit.Limit{l}, shadow: rule.Shadow, source: envoysFiles}, nil
-		} else if l.Name() == name {
-			return subject{}, web.Errorf(http.StatusBadRequest, "a key of %q is the descriptor, as key=value|key=value", name)
+	if !slices.ContainsFunc(s.envoyRules(), func(r *envoy.Rule) bool { return r.Limit.Name() == name }) {
+		return subject{}, web.Errorf(http.StatusNotFound, "no limit is named %.200q", name)
+	}
+	for _, sub := range s.envoySubjects(key) {
+		if sub.name() == name {
+			return sub, nil
 		}
 	}
-	return subject{}, web.Errorf(http.StatusNotFound, "no limit is named %.200q", name)
+	return subject{}, web.Errorf(http.StatusBadRequest, "a key of %q is a whole descriptor that comes under it, as key=value|key=value", name)
 }
 
-// finding is a subject's usage, and the numbers that apply to it.
-type finding struct {
-	api.Figures `json:",inline"`
-	shownKey    `json:",inline"`
-	Capacity    int64  `json:"capacity"`
-	Algorithm   string `json:"algorithm"`
-	Degraded    bool   `json:"degraded"`
-	Unavailable bool   `json:"unavailable,omitzero"`
-	Unlimited   bool   `json:"unlimited,omitzero"`
-	Everyone    bool   `json:"everyone,omitzero"`
-
-	Why      string         `json:"why,omitzero"`
-	Source   string         `json:"source"`
-	Override *shownOverride `json:"override,omitzero"`
-	// DependsOn is set if only Used is certain, because an attribute that is not known decides the rest.
-	DependsOn *policy.Question `json:"depends_on,omitzero"`
-	Denied    *shownDenial     `json:"denied,omitzero"`
-}
-
-type shownKey struct {
-	Key      string `json:"key"`
-	KeyBytes []byte `json:"key_base64,omitzero"`
-}
-
-func showKey(key string) shownKey {
-	if utf8.ValidString(key) {
-		return shownKey{Key: key}
+func (s *server) envoySubjects(key string) (subjects []subject) {
+	if s.Envoy == nil {
+		return nil
 	}
-	return shownKey{key, []byte(key)}
-}
-
-// look reads the subjects' usage in one round trip.
-func (s *server) look(ctx context.Context, subjects []subject) ([]finding, error) {
-	findings, firstOps := make([]finding, len(subjects)), make([]int, len(subjects)+1)
-	var ops []ratelimit.Op
-	for i := range subjects {
-		sub, f := &subjects[i], &findings[i]
-		*f = finding{shownKey: showKey(sub.key), Everyone: sub.everyone, Why: sub.why, Source: sub.source, DependsOn: sub.question, Denied: showDenial(sub.denial)}
-		limit := sub.limit
-		if o, ok := s.Overrides.Get(sub.name(), sub.key); ok {
-			limit, f.Source, f.Override = s.Overrides.LimitFor(cmp.Or(limit, sub.base), sub.key), "a live override", new(showOverride(&o))
-			if len(sub.variants) == 1 || limit == nil {
-				f.DependsOn = nil
-			}
-		}
-		f.Unlimited = limit == nil
-		limits := []*ratelimit.Limit{cmp.Or(limit, sub.base)}
-		if f.DependsOn != nil {
-			limits = append(limits, sub.variants...)
-		}
-		for _, l := range limits {
-			ops = append(ops, ratelimit.Op{Verb: ratelimit.VerbPeek, Claims: []ratelimit.Claim{l.For(sub.key)}})
-		}
-		firstOps[i+1] = len(ops)
+	for _, m := range s.Envoy.Rules().Matches(key) {
+		subjects = append(subjects, subject{key: m.Key, base: m.Limit, limit: m.Limit, variants: []*ratelimit.Limit{m.Limit}, shadow: m.Shadow, source: envoysFiles})
 	}
-	if err := s.Limiter.Do(ctx, ops); err != nil {
-		return nil, err
-	}
-	for i := range findings {
-		f, own := &findings[i], ops[firstOps[i]:firstOps[i+1]]
-		d := &own[0].Decisions[0]
-		f.Figures, f.Capacity, f.Algorithm = api.FiguresOf(d, subjects[i].shadow), d.Limit.Capacity(), d.Limit.Algorithm().String()
-		f.Degraded, f.Unavailable, f.Allowed = d.Degraded, d.Unavailable, d.Allowed || f.Unlimited
-		for _, op := range own[1:] {
-			f.Used = max(f.Used, op.Decisions[0].Used)
-		}
-	}
-	return findings, nil
+	return subjects
 }

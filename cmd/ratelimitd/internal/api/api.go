@@ -33,7 +33,9 @@ type Options struct {
 	// instead, since its Authorization header is the client's.
 	Token          string
 	TrustedProxies []netip.Prefix
-	Log            *slog.Logger
+	// AlsoRead are attributes that forward auth takes if they are sent, although the policy may not read them.
+	AlsoRead []string
+	Log      *slog.Logger
 }
 
 type server struct {

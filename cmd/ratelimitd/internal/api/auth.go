@@ -61,32 +61,44 @@ func unenforceable(p *policy.Policy, claims []ratelimit.Claim) error {
 func (s *server) forwardedAttributes(r *http.Request, asker proxy, p *policy.Policy) (policy.Attributes, error) {
 	attributes, unknown := policy.Attributes{}, make([]string, 0, 8)
 	for _, name := range p.Reads {
-		var value, missing string
-		switch header, isHeader := strings.CutPrefix(name, "header."); {
-		case header == "host" || name == "method" || name == "path":
-			value, missing = asker.read(r, header)
-		case name == "ip":
-			if value = s.proxies.Client(r.RemoteAddr, r.Header).String(); asker.hidesClient {
-				_, missing = lastValue(r, "X-Forwarded-For")
-			}
-		case !isHeader:
+		switch known, missing := s.readAttribute(attributes, r, asker, name); {
+		case !known:
 			unknown = append(unknown, name)
-			continue
-		case len(r.Header.Values(header)) == 0:
-			continue
-		default:
-			value = r.Header.Get(header)
-		}
-		if missing != "" { // or the limits that match on it would silently never apply
+		case missing != "": // or the limits that match on it would silently never apply
 			return nil, s.refuse(name, web.Errorf(http.StatusBadRequest, "the policy reads %s, but the proxy sent no %s header", name, missing))
 		}
-		attributes.Set(name, value)
+	}
+	for _, name := range s.AlsoRead {
+		if _, has := attributes[name]; !has {
+			s.readAttribute(attributes, r, asker, name)
+		}
 	}
 	if len(unknown) > 0 {
 		s.warnings.Warn("unknown", "forward auth has only ip, method, host, path and header.NAME: a match on anything else fails, and a key of it is one quota for all",
 			"attributes", strings.Join(unknown, ","))
 	}
 	return attributes, nil
+}
+
+// readAttribute sets one attribute, if it is one that forward auth knows. missing names a header that the proxy should have sent.
+func (s *server) readAttribute(a policy.Attributes, r *http.Request, asker proxy, name string) (known bool, missing string) {
+	var value string
+	switch header, isHeader := strings.CutPrefix(name, "header."); {
+	case header == "host" || name == "method" || name == "path":
+		value, missing = asker.read(r, header)
+	case name == "ip":
+		if value = s.proxies.Client(r.RemoteAddr, r.Header).String(); asker.hidesClient {
+			_, missing = lastValue(r, "X-Forwarded-For")
+		}
+	case !isHeader || len(r.Header.Values(header)) == 0:
+		return isHeader, ""
+	default:
+		value = r.Header.Get(header)
+	}
+	if missing == "" {
+		a.Set(name, value)
+	}
+	return true, missing
 }
 
 func describe(peer netip.Addr) string {

@@ -107,8 +107,8 @@ func outcomeOf(t *ratelimit.Ticket) string {
 	return Allowed
 }
 
-// usual are the attributes that are logged even if the policy does not read them, so that another can be replayed.
-var usual = []string{"ip", "method", "host", "path"}
+// Usual are the attributes that are logged even if the policy does not read them, so that another can be replayed.
+var Usual = []string{"ip", "method", "host", "path"}
 
 func (l *Log) newRecord(t *ratelimit.Ticket, asked *policy.Asked, outcome string) *Record {
 	r := &Record{Time: time.Now().UTC(), Outcome: outcome, Degraded: t.Degraded}
@@ -125,7 +125,7 @@ func (l *Log) newRecord(t *ratelimit.Ticket, asked *policy.Asked, outcome string
 		return r
 	}
 	r.Attributes, r.Cost, r.Costs = map[string]string{}, asked.Costs.Rest, asked.Costs.Named
-	for _, name := range slices.Concat(usual, asked.Policy.Reads) {
+	for _, name := range slices.Concat(Usual, asked.Policy.Reads) {
 		if value, ok := asked.Attributes[name]; ok {
 			r.Attributes[name] = l.Secrets.Hide(name, value)
 		}

@@ -3,6 +3,9 @@
 package envoy
 
 import (
+	"maps"
+	"regexp"
+	"slices"
 	"strings"
 
 	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
@@ -110,4 +113,30 @@ func (d *domain) match(descriptor *commonv3.RateLimitDescriptor) (*Rule, string)
 		return nil, string(key)
 	}
 	return n.rule, string(key)
+}
+
+// Match is a rule that a descriptor comes under, and the descriptor as that rule's key.
+type Match struct {
+	*Rule
+	Key string
+}
+
+var keyAndValue = regexp.MustCompile(`(?s)^((?:\\=|[^=])*)=(.*)$`)
+
+// Matches returns the limits, in any domain, of a descriptor that is written as a key.
+func (c *Config) Matches(key string) (matches []Match) {
+	descriptor := new(commonv3.RateLimitDescriptor)
+	for _, part := range policy.Split(key) {
+		pair := keyAndValue.FindStringSubmatch(part)
+		if pair == nil {
+			return nil
+		}
+		descriptor.Entries = append(descriptor.Entries, &commonv3.RateLimitDescriptor_Entry{Key: strings.ReplaceAll(pair[1], `\=`, "="), Value: pair[2]})
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.domains)) {
+		if rule, key := c.domains[name].match(descriptor); rule != nil && rule.Limit != nil {
+			matches = append(matches, Match{rule, key})
+		}
+	}
+	return matches
 }

@@ -3,6 +3,8 @@ package policy
 
 import (
 	"fmt"
+	"iter"
+	"slices"
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
@@ -40,12 +42,19 @@ func (p *Policy) Rule(name string) *Rule {
 	return p.byName[name]
 }
 
-// Variants returns a limit for each distinct state that the rule may keep for a key.
-func (r *Rule) Variants() []*ratelimit.Limit {
-	variants, seen := []*ratelimit.Limit{r.Limit}, map[uint64]bool{r.Limit.Identity(): true}
-	for _, l := range r.overrides {
-		if l != nil && !seen[l.Identity()] {
-			variants, seen[l.Identity()] = append(variants, l), true
+// Variants returns a limit for each distinct state that the rule may keep for a key, its bans included.
+func (r *Rule) Variants() (variants []*ratelimit.Limit) {
+	type state struct {
+		usage uint64
+		bans  bool
+	}
+	seen := map[state]bool{}
+	for _, l := range slices.Concat([]*ratelimit.Limit{r.Limit}, r.overrides) {
+		if l == nil {
+			continue
+		}
+		if s := (state{l.Identity(), l.Spec().Ban > 0}); !seen[s] {
+			variants, seen[s] = append(variants, l), true
 		}
 	}
 	return variants
@@ -66,20 +75,23 @@ func (r *Rule) String() string {
 	return b.String()
 }
 
-// Escape keeps the parts of a key apart once they are joined with "|".
-var Escape = strings.NewReplacer(`\`, `\\`, `|`, `\|`).Replace
+// Test is a condition that a rule or an override puts on an attribute.
+type Test struct {
+	Attribute string
+	Exact     map[string]bool
+	// HasPattern says that a wildcard or a range passes it too.
+	HasPattern bool
+}
 
-// KeyOf returns a request's key. All requests that lack a key attribute have the key "".
-func (r *Rule) KeyOf(a Attributes) string {
-	if len(r.Key) == 1 {
-		return a.key(r.Key[0])
-	}
-	parts := make([]string, 0, 4)
-	for _, name := range r.Key {
-		if _, ok := a[name]; !ok {
-			return ""
+// Tests yields every condition in the policy.
+func (p *Policy) Tests() iter.Seq[Test] {
+	return func(yield func(Test) bool) {
+		for _, r := range p.Rules {
+			for _, c := range slices.Concat(append([]match{r.match}, r.index.all...)...) {
+				if !yield(Test{c.attribute, c.exact, len(c.wildcards)+len(c.networks) > 0}) {
+					return
+				}
+			}
 		}
-		parts = append(parts, Escape(a.key(name)))
 	}
-	return strings.Join(parts, "|")
 }

@@ -4,6 +4,7 @@ package replay
 import (
 	"errors"
 	"io"
+	"net/netip"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -13,7 +14,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/secrets"
 )
 
-// batchSize is about how many entries go from the reader to the engine at a time.
+// batchSize is how many entries go from the reader to the engine at a time.
 const batchSize = 1024
 
 // Options says what to replay.
@@ -23,6 +24,8 @@ type Options struct {
 	Old     *policy.Policy
 	Logs    []accesslog.Log
 	Secrets secrets.Names
+	// TrustedProxies are the peers whose X-Forwarded-For names the client.
+	TrustedProxies []netip.Prefix
 	// Progress, if set, is told now and then how many requests have been replayed.
 	Progress func(requests int64)
 }
@@ -36,6 +39,7 @@ type run struct {
 	chart       chart
 	newly       topKeys
 
+	hidden     *hiddenValues
 	attributes policy.Attributes
 	seen       map[string]bool // the attributes that any line had
 	log        logTraits
@@ -43,12 +47,14 @@ type run struct {
 
 // Run replays the logs.
 func Run(opts Options) (*Report, error) {
-	r := &run{Options: opts, engine: newEngine(opts.Policy), limits: newTallies(opts.Policy), attributes: policy.Attributes{}, seen: map[string]bool{}}
+	r := &run{Options: opts, engine: newEngine(opts.Policy), limits: newTallies(opts.Policy), hidden: newHiddenValues(), attributes: policy.Attributes{}, seen: map[string]bool{}}
+	r.hidden.learn(opts.Policy)
 	reads := opts.Policy.Reads
 	if opts.Old != nil {
 		r.old, r.report.Compared, reads = newEngine(opts.Old), new(Comparison), slices.Concat(reads, opts.Old.Reads)
+		r.hidden.learn(opts.Old)
 	}
-	reader, err := accesslog.NewReader(opts.Logs, reads)
+	reader, err := accesslog.NewReader(opts.Logs, reads, opts.TrustedProxies)
 	if err != nil {
 		return nil, err
 	}
@@ -73,23 +79,31 @@ func Run(opts Options) (*Report, error) {
 	return r.finish(reader), nil
 }
 
-func readBatches(reader *accesslog.Reader, batches chan<- []*accesslog.Entry) (err error) {
-	for err == nil {
-		batch := make([]*accesslog.Entry, 0, 2*batchSize)
-		for err == nil && len(batch) < batchSize {
-			batch, err = reader.Next(batch)
+func readBatches(reader *accesslog.Reader, batches chan<- []*accesslog.Entry) error {
+	var batch []*accesslog.Entry
+	for {
+		e, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			batches <- batch
+			return nil
+		} else if err != nil {
+			return err
 		}
-		batches <- batch
+		if batch = append(batch, e); len(batch) == batchSize {
+			batches <- batch
+			batch = make([]*accesslog.Entry, 0, batchSize)
+		}
 	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
 }
 
 func (r *run) play(e *accesslog.Entry) {
 	clear(r.attributes)
 	for _, a := range e.Attributes {
+		if e.OfDecisionLog {
+			if a.Value = r.hidden.reveal(a.Name, a.Value); a.Name == "path" {
+				a.Value = policy.EncodePath(a.Value)
+			}
+		}
 		if r.attributes.Set(a.Name, a.Value); !r.seen[a.Name] {
 			r.seen[a.Name] = true
 		}

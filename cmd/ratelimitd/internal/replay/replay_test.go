@@ -13,6 +13,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/accesslog"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/policy"
+	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/secrets"
 )
 
 var noon = time.Date(2026, time.October, 10, 12, 0, 0, 0, time.UTC)
@@ -109,4 +110,16 @@ func TestWhatALogCannotShowIsSaid(t *testing.T) {
 	for i, want := range []string{`"tenant"`, `"b" is left out`, "--decision-log-all", "left out 7"} {
 		assert.Contains(t, r.Warnings[i], want)
 	}
+}
+
+func TestAHashedValueMatchesWhatThePolicyNames(t *testing.T) {
+	hashed := func(key string) string {
+		return strings.Repeat(strings.Replace(line(0, "a"), "s3cret", secrets.Fingerprint(key), 1), 5)
+	}
+	log := hashed("partner") + hashed("other")
+	r := replay(t, Options{Policy: parse(t, "{name: a, key: [api_key], count: 2, period: 1d, overrides: [{match: {api_key: partner}, count: 4}]}")}, log)
+	assert.Equal(t, []Key{{"a", secrets.Fingerprint("other"), 3}, {"a", secrets.Fingerprint("partner"), 1}}, r.TopKeys)
+	assert.Empty(t, r.Warnings)
+	r = replay(t, Options{Policy: parse(t, "{name: a, match: {api_key: part*}, count: 2, period: 1d}")}, log)
+	assert.Contains(t, fmt.Sprint(r.Warnings), `"api_key" as a hash`)
 }

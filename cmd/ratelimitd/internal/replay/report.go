@@ -107,7 +107,7 @@ func (r *run) finish(reader *accesslog.Reader) *Report {
 	for _, u := range reader.Unreadable {
 		report.Unreadable += u.Lines
 	}
-	report.UnreadableLines, report.Warnings = reader.Unreadable, r.warnings(reader.Late)
+	report.UnreadableLines, report.Warnings = reader.Unreadable, r.warnings(reader)
 	return report
 }
 
@@ -131,7 +131,7 @@ func (r *run) hide(keys []Key) []Key {
 	return keys
 }
 
-func (r *run) warnings(late int64) (warnings []string) {
+func (r *run) warnings(reader *accesslog.Reader) (warnings []string) {
 	warn := func(applies bool, format string, args ...any) {
 		if applies && r.report.Requests > 0 {
 			warnings = append(warnings, fmt.Sprintf(format, args...))
@@ -139,13 +139,15 @@ func (r *run) warnings(late int64) (warnings []string) {
 	}
 	for _, name := range r.Policy.Reads {
 		warn(!r.seen[name], "no line has the attribute %q: a match on it never holds, and a key of it is one quota for all", name)
+		warn(r.hidden.unmatchable[name], "the log has %q as a hash, which no wildcard or range can match, so the denials may be wrong", name)
 	}
 	for _, rule := range r.Policy.Rules {
 		name := rule.Limit.Name()
 		warn(rule.Limit.Algorithm() == ratelimit.Concurrency, "%q is left out, because a log does not say which requests overlapped", name)
 		warn(rule.Cost != "" && r.log.decisions < r.report.Requests, "%q is charged 1 for each line that has no %s", name, rule.Cost)
 	}
-	warn(late > 0, "%d lines were too far out of order, and were played later than their time", late)
+	warn(reader.UntrustedProxy != "", "%s looks like a proxy, and its clients were counted as one; give it in --trusted-proxies", reader.UntrustedProxy)
+	warn(reader.Late > 0, "%d lines were too far out of order, and were played later than their time", reader.Late)
 	warn(r.log.refused > 0, "%d requests would have been refused as bad, such as for: %v", r.log.refused, r.log.refusal)
 	warn(r.engine.severalQueues > 0, "%d requests were under several leaky buckets, and were denied where the service might have held them", r.engine.severalQueues)
 	warn(r.log.decisions > 0 && r.log.allowed == 0, "the decision log has no allowed request; write it with --decision-log-all to replay it")

@@ -11,10 +11,11 @@ func TestCredentialsAreHiddenByNameOrByLook(t *testing.T) {
 	for _, c := range [][2]string{
 		{"header.authorization", "s3cret"}, {"header.x-api-key", "s3cret"}, {"header.cookie", "id=s3cret"}, {"PASSWORD", "s3cret"}, {"ticket", "s3cret"},
 		{"user", "Bearer s3cret"}, {"user", "sk_live_s3cret"}, {"path", "/join/eyJhbGciOiJIUzI1.s3cret"},
+		{"path", "/hooks/sk_live_0123456789"}, {"path", "/x?a=b&Api_Key=s3cret"},
 	} {
 		assert.Regexp(t, `^sha256:[0-9a-f]{16}$`, names.Hide(c[0], c[1]), c)
 	}
-	for _, c := range [][2]string{{"user", "alice"}, {"ip", "192.0.2.1"}, {"path", "/login"}, {"token", ""}} {
+	for _, c := range [][2]string{{"user", "alice"}, {"ip", "192.0.2.1"}, {"path", "/sk-SK/task-0123456789abc?page=2"}, {"token", Fingerprint("a")}, {"token", ""}} {
 		assert.Equal(t, c[1], names.Hide(c[0], c[1]))
 	}
 	assert.Equal(t, names.Hide("token", "a"), names.Hide("cookie", "a"))

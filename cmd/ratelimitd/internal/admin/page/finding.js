@@ -45,9 +45,10 @@ export function fillFinding(row, f, actions) {
   $(".meter", row).hidden = !measured;
   $(".meter i", row).style.width = `${f.capacity ? 100 * (1 - f.remaining / f.capacity) : 100}%`;
 
-  const { attribute, values } = f.depends_on ?? { values: [] };
+  const { attribute, values } = f.depends_on ?? f.assumes ?? { values: [] };
+  const lead = f.assumes ? `This goes by their ${attribute} when last denied. If it is now ` : "";
   const answers = values.map((value) => [value, () => actions.answer(attribute, value)]);
-  showChoices($(".choices", row), "", attribute ? [...answers, ["something else", () => actions.answer(attribute, "")]] : []);
+  showChoices($(".choices", row), lead, attribute ? [...answers, ["something else", () => actions.answer(attribute, "")]] : []);
 
   $(".reset", row).disabled = !hasUsage(f);
   $(".remove", row).hidden = !f.override;
