@@ -67,31 +67,36 @@ func behindEachProxy(t *testing.T, options []string, test func(*site)) {
 	}
 }
 
-func newSite(t *testing.T, name, limits string, options ...string) *site {
-	redistest.Program(t, name)
-	s := &site{T: t, proxy: name, addr: redistest.FreeAddr(t), redis: redistest.Start(t)}
-	s.dir, s.policy = t.TempDir(), servicetest.PolicyFile(t, strings.ReplaceAll(limits, "\t", " "))
+func newSite(t *testing.T, proxy, limits string, options ...string) *site {
+	redistest.Program(t, proxy)
+	s := &site{T: t, proxy: proxy, redis: redistest.Start(t), policy: servicetest.PolicyFile(t, strings.ReplaceAll(limits, "\t", " "))}
 	s.replicas = []*servicetest.Replica{servicetest.ServeOn(t, s.redis, "--policy", s.policy), servicetest.ServeOn(t, s.redis, "--policy", s.policy)}
-	backend := httptest.NewServer(s)
-	t.Cleanup(backend.Close)
-
-	changes := []string{
-		"ratelimitd-1:8080", s.replicas[0].Addr, "ratelimitd-2:8080", s.replicas[1].Addr, "backend:80", backend.Listener.Addr().String(),
-		"listen 8000", "listen " + s.addr, ":8000 {", "http://" + s.addr + " {\n\tbind 127.0.0.1", `":8000"`, s.addr,
-		"127.0.0.1:8001", redistest.FreeAddr(t), "/etc/traefik", s.dir, "192.0.2.0/24", "127.0.0.1/32",
-	}
+	var changes []string
 	if slices.Contains(options, "no holds") {
 		changes = append(changes, "27s", "1s")
 	}
 	for _, option := range options {
 		changes = append(changes, "# ("+option+") ", "")
 	}
-	proxies[name](t, s.addr, s.dir, func(file string) string {
+	s.startProxy(changes...)
+	return s
+}
+
+// startProxy starts the backend and the proxy. changes are pairs of old and new text in its files.
+func (s *site) startProxy(changes ...string) {
+	backend := httptest.NewServer(s)
+	s.Cleanup(backend.Close)
+	s.addr, s.dir = redistest.FreeAddr(s), s.TempDir()
+	changes = append(changes,
+		"ratelimitd-1:8080", s.replicas[0].Addr, "ratelimitd-2:8080", s.replicas[1].Addr, "backend:80", backend.Listener.Addr().String(),
+		"listen 8000", "listen "+s.addr, ":8000 {", "http://"+s.addr+" {\n\tbind 127.0.0.1", `":8000"`, s.addr,
+		"127.0.0.1:8001", redistest.FreeAddr(s), "/etc/traefik", s.dir, "192.0.2.0/24", "127.0.0.1/32",
+	)
+	proxies[s.proxy](s.T, s.addr, s.dir, func(file string) string {
 		text, err := os.ReadFile("../deploy/" + file)
-		require.NoError(t, err)
+		require.NoError(s, err)
 		return strings.NewReplacer(changes...).Replace(string(text))
 	})
-	return s
 }
 
 // ServeHTTP is the backend. It answers with the length of the body.
@@ -114,8 +119,8 @@ func (s *site) login(i int, client string) servicetest.Response {
 
 func (s *site) status(path string) int { return servicetest.Fetch(s.T, s.addr+path, "").Status }
 
-func (s *site) stop(r *servicetest.Replica) {
-	require.NoError(s, r.Process.Process.Signal(syscall.SIGTERM))
+func (s *site) stop(r *servicetest.Replica, signal os.Signal) {
+	require.NoError(s, r.Process.Process.Signal(signal))
 	require.NoError(s, r.Wait())
 }
 
@@ -170,7 +175,7 @@ func TestARollingRestartFailsNoRequest(t *testing.T) {
 		defer load.Wait()
 		defer done.Store(true)
 		for _, r := range s.replicas {
-			s.stop(r)
+			s.stop(r, syscall.SIGTERM)
 			time.Sleep(300 * time.Millisecond)
 			r.Start(s.T)
 			time.Sleep(300 * time.Millisecond)
@@ -193,7 +198,7 @@ func TestWithNoReplicaLeft(t *testing.T) {
 			behindEachProxy(t, options, func(s *site) {
 				assert.Equal(s, []int{200, 429}, []int{s.status("/cors"), s.status("/cors")})
 				for _, r := range s.replicas {
-					s.stop(r)
+					s.stop(r, os.Interrupt)
 				}
 				if got := servicetest.Fetch(s.T, s.addr+"/cors", "body"); name == "open" {
 					assert.Equal(s, "200 4", fmt.Sprint(got.Status, " ", got.Body))

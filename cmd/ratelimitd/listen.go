@@ -69,14 +69,14 @@ func (s *service) serveHTTP(flag, addr string, tlsConfig *tls.Config, handler ht
 		MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
 	s.Go(func() error {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := server.Serve(listener); s.ctx.Err() == nil {
 			return err
 		}
 		return nil
 	})
 	s.Go(func() error {
 		<-s.ctx.Done()
-		return s.drain(server)
+		return s.drain(server, listener)
 	})
 	s.log.Info("serving", flag, url)
 	return url, nil

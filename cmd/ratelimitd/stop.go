@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"os"
 	"os/signal"
@@ -17,6 +18,7 @@ const (
 	answerTime = time.Second
 	flushTime  = time.Second
 
+	firstRequestTime = 250 * time.Millisecond
 	maxShutdownDelay = 20 * time.Second
 )
 
@@ -61,7 +63,9 @@ func (s *service) seeingOff(next http.Handler) http.Handler {
 }
 
 // drain lets the requests under way finish, and ends any that take too long.
-func (s *service) drain(server *http.Server) error {
+func (s *service) drain(server *http.Server, listener net.Listener) error {
+	_ = listener.Close() // Shutdown would, but it also drops a request that comes on a connection just accepted
+	time.Sleep(firstRequestTime)
 	ctx, cancel := context.WithTimeout(context.Background(), s.longestHold()+answerTime)
 	defer cancel()
 	if server.Shutdown(ctx) == nil {

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"io"
+	"net"
 	"net/http"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -73,4 +76,23 @@ func TestAReplicaPaysWhatItOwesBeforeItEnds(t *testing.T) {
 	next := servicetest.ServeOn(t, redis, "--policy", file)
 	assert.Contains(t, servicetest.Fetch(t, next.Admin+"/v1/lookup", "{"+alice+"}").Body, `"used":20,`)
 	next.Await(t, "/v1/status", "[20,0,0,0]")
+}
+
+func TestAConnectionAcceptedAtTheLastMomentIsServed(t *testing.T) {
+	servedLast := func() bool {
+		r := servicetest.Serve(t, "--shutdown-delay", "0s")
+		conn, err := net.Dial("tcp", r.Addr)
+		require.NoError(t, err)
+		defer conn.Close()
+		r.Allow(t, "bob") // so the first has been accepted
+		require.NoError(t, r.Process.Process.Signal(syscall.SIGTERM))
+		for other, err := net.Dial("tcp", r.Addr); err == nil; other, err = net.Dial("tcp", r.Addr) {
+			_ = other.Close()
+			time.Sleep(time.Millisecond)
+		}
+		_, _ = io.WriteString(conn, "GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n")
+		answer, _ := io.ReadAll(conn)
+		return strings.HasPrefix(string(answer), "HTTP/1.1 200")
+	}
+	assert.True(t, servedLast() || servedLast() || servedLast(), "a noisy machine may take too long once")
 }
