@@ -24,18 +24,20 @@ import (
 
 const sitePolicy = `
 	{name: login, match: {path: /a/login, method: POST, host: 127.0.0.1}, key: [ip], algorithm: sliding_log, count: 20, period: 1h},
+	{name: moved, match: {path: /moved}, count: 2, period: 1d},
 	{name: cors, match: {path: /cors}, count: 1, period: 1d,
 	 overrides: [{match: {method: OPTIONS, header.access-control-request-method: "*"}, unlimited: true}]}`
 
 // proxies start a real proxy on its files from deploy, which load returns with this test's addresses.
 var proxies = map[string]func(t *testing.T, addr, dir string, load func(file string) string){
 	"nginx": func(t *testing.T, addr, dir string, load func(string) string) {
-		conf := "daemon off; master_process off; pid nginx.pid; error_log stderr; events {} http { access_log access.log;\n"
+		conf := "daemon off; master_process off; pid nginx.pid; error_log stderr warn; events {} http { access_log access.log;\n"
 		for _, kind := range []string{"client_body", "proxy", "fastcgi", "uwsgi", "scgi"} {
 			conf += kind + "_temp_path tmp;\n"
 		}
-		site := strings.Replace(load("nginx.conf"), "location / {", "location / { client_max_body_size 10m; location /closed { deny all; }", 1)
-		redistest.StartProcess(t, addr, nil, "nginx", "-e", "stderr", "-p", dir, "-c", redistest.WriteFile(t, dir, "nginx.conf", conf+site+"}"))
+		site := strings.Replace(load("nginx.conf"), "location / {", "location / { client_max_body_size 10m; location /closed { deny all; } location /moved { try_files /none /moved-again; } location /moved-again { try_files /none /; }", 1)
+		p := redistest.StartProcess(t, addr, nil, "nginx", "-e", "stderr", "-p", dir, "-c", redistest.WriteFile(t, dir, "nginx.conf", conf+site+"}"))
+		t.Cleanup(func() { assert.NotContains(t, p.Output(), "uninitialized") })
 	},
 	"caddy": func(t *testing.T, addr, dir string, load func(string) string) {
 		file := redistest.WriteFile(t, dir, "Caddyfile", strings.Replace(load("Caddyfile"), "bind 127.0.0.1", "bind 127.0.0.1\nlog {\noutput file "+dir+"/access.log\n}", 1))
@@ -148,6 +150,12 @@ func TestTheSiteIsOtherwiseUnchanged(t *testing.T) {
 		assert.Equal(s, 403, s.status("/private"), "the backend's own refusal is not a 429")
 		if s.proxy == "nginx" {
 			assert.Equal(s, 403, s.status("/closed"), "nor is nginx's")
+			for _, left := range []string{"r=1;", "r=0;"} {
+				moved := servicetest.Fetch(s.T, s.addr+"/moved", "")
+				assert.Equal(s, 200, moved.Status)
+				assert.Regexp(s, `^"moved";`+left+`t=\d+$`, moved.Header.Get("RateLimit"), "internal redirects are not charged")
+			}
+			assert.Equal(s, 429, s.status("/moved"))
 		}
 		assert.Equal(s, "3000000", servicetest.Fetch(s.T, s.addr+"/upload", strings.Repeat("x", 3e6)).Body)
 

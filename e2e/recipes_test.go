@@ -95,18 +95,20 @@ func TestAnOutageLeavesNoSlotStuck(t *testing.T) {
 }
 
 func TestTheClientsInOtherLanguagesRunAsTheyStand(t *testing.T) {
-	page, err := os.ReadFile("../docs/service.md")
+	page, err := os.ReadFile("../docs/start-service.md")
 	require.NoError(t, err)
 	for language, run := range map[string][]string{"python": {"python3", "-"}, "js": {"node", "--input-type=module"}} {
 		t.Run(language, func(t *testing.T) {
-			r := servicetest.Serve(t, "--policy", servicetest.PolicyFile(t, "{name: api, key: [user], algorithm: sliding_log, count: 1, period: 1h}"))
+			r := servicetest.Serve(t, "--policy", redistest.WriteFile(t, t.TempDir(), "policy.yaml", block(string(page), "yaml")))
+			r.Allow(t, "alice")
+			r.Allow(t, "alice")
 			ask := func() (string, error) {
 				client := exec.Command(redistest.Program(t, run[0]), run[1:]...)
 				client.Stdin, client.Env = strings.NewReader(strings.ReplaceAll(block(string(page), language), "127.0.0.1:8080", r.Addr)), append(os.Environ(), "no_proxy=*")
 				out, err := client.Output()
 				return string(out), err
 			}
-			for _, want := range []string{`^go ahead\n$`, `^retry in 3[56]\d{5} ms\n$`} {
+			for _, want := range []string{`^go ahead\n$`, `^retry in \d{5} ms\n$`} {
 				out, err := ask()
 				require.NoError(t, err)
 				assert.Regexp(t, want, out)

@@ -134,6 +134,8 @@ type Status struct {
 	// Cause and Since describe the oldest outage, if Degraded.
 	Cause error
 	Since time.Time
+	// Owes reports whether the primary has yet to be told of something. [Store.Close] does not wait long for it.
+	Owes bool
 	// Instances is the most instances last known to share any of this one's limits.
 	Instances int
 	// Counted reports whether the primary has ever told the size of the fleet. Until then,
@@ -145,6 +147,7 @@ type Status struct {
 func (s *Store) Status() Status {
 	status := Status{Instances: int(s.census.largest.Load()), Counted: s.census.counted.Load()}
 	for _, sh := range s.shards.all() {
+		status.Owes = status.Owes || sh.health().owed
 		if since, cause := sh.outage(); cause != nil && (!status.Degraded || since.Before(status.Since)) {
 			status.Degraded, status.Cause, status.Since = true, cause, since
 		}

@@ -10,9 +10,10 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimitd/internal/api"
+	"github.com/ratelimit/ratelimit/fallback"
 )
 
-// After SIGTERM, requests end within api.MaxHold and answerTime. The fallback then has 2 s to pay what it
+// After SIGTERM, requests and any wait for Redis end within api.MaxHold and answerTime. The fallback then has 2 s to pay what it
 // owes, and the reporters have flushTime. That is within the 30 s that Kubernetes gives.
 const (
 	answerTime = time.Second
@@ -73,6 +74,18 @@ func (s *service) drain(server *http.Server, listener net.Listener) error {
 	}
 	s.log.Warn("requests that were still under way have been cut off")
 	return server.Close()
+}
+
+// awaitRedis spends the time that is left on an outage's end, if usage would otherwise be lost. shared may be nil.
+func (s *service) awaitRedis(shared *fallback.Store) {
+	isStuck := func() bool { status := shared.Status(); return status.Degraded && status.Owes }
+	if shared == nil || !isStuck() {
+		return
+	}
+	s.log.Warn("stopping: Redis has not been told of some usage", "waiting", s.longestHold().Round(time.Second))
+	for isStuck() && s.longestHold() > 0 {
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 // report runs something that writes figures, logs or spans until its context ends, and then writes its last.

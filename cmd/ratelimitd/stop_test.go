@@ -63,14 +63,15 @@ func TestSIGTERMLetsAHeldRequestFinishAndCtrlCDoesNot(t *testing.T) {
 func TestAReplicaPaysWhatItOwesBeforeItEnds(t *testing.T) {
 	redis, file := redistest.Start(t), servicetest.PolicyFile(t, perUser)
 	relay := redistest.StartRelay(t, redis.Addr)
-	r := servicetest.Serve(t, "--policy", file, "--redis", "redis://"+relay.Addr)
+	r := servicetest.Serve(t, "--policy", file, "--redis", "redis://"+relay.Addr, "--shutdown-delay", "0s")
 	r.Await(t, "/v1/status", `"replicas":1`)
 	relay.Down.Store(true)
 	r.Await(t, "/metrics", "\nratelimit_degraded 1")
 	assert.Equal(t, 20, admitted(t, r, "alice"))
 
 	require.NoError(t, r.Process.Process.Signal(syscall.SIGTERM))
-	r.AwaitLog(t, "stopping")
+	r.AwaitLog(t, "Redis has not been told")
+	time.Sleep(3 * time.Second) // longer than the store itself would wait
 	relay.Down.Store(false)
 	require.NoError(t, r.Wait())
 	next := servicetest.ServeOn(t, redis, "--policy", file)
