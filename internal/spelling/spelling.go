@@ -3,8 +3,9 @@ package spelling
 
 import (
 	"encoding/base64"
-	"net"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // ForHeader returns the function that spells a header's values. name is in any letter case.
@@ -25,7 +26,10 @@ func Credentials(value string) string {
 	if end < 0 {
 		return value
 	}
-	scheme, rest := strings.ToUpper(value[:1])+strings.ToLower(value[1:end]), strings.TrimSpace(value[end:])
+	scheme, rest := strings.ToLower(value[:end]), strings.TrimSpace(value[end:])
+	if scheme[0] < utf8.RuneSelf {
+		scheme = strings.ToUpper(scheme[:1]) + scheme[1:]
+	}
 	if scheme == "Basic" { // decoders differ on padding, and ignore the last character's spare bits
 		if decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(rest, "=")); err == nil {
 			rest = base64.StdEncoding.EncodeToString(decoded)
@@ -36,9 +40,10 @@ func Credentials(value string) string {
 
 // Host spells a host in lower case, without a port, brackets or a final dot.
 func Host(value string) string {
-	value = strings.TrimSpace(value)
-	if host, _, err := net.SplitHostPort(value); err == nil {
-		value = host
+	host, _, _ := strings.Cut(strings.ToLower(value), "]:")
+	if isIPv6 := strings.Count(host, ":") > 1; !isIPv6 {
+		host, _, _ = strings.Cut(host, ":")
 	}
-	return strings.TrimSuffix(strings.ToLower(strings.Trim(value, "[]")), ".")
+	isWrapping := func(r rune) bool { return r == '[' || r == ']' || unicode.IsSpace(r) }
+	return strings.TrimRightFunc(strings.TrimLeftFunc(host, isWrapping), func(r rune) bool { return r == '.' || isWrapping(r) })
 }
