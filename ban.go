@@ -63,17 +63,32 @@ func (l *Limiter) banAfterWaiting(ctx context.Context, t *Ticket, left patience)
 			tooLong = d.Used+c.cost > c.limit.capacity && !t.Request.WaitForRoom
 		}
 		if tooLong {
-			l.banIfDenied(ctx, c, d)
+			l.banIfDenied(ctx, t.Request.Claims, t.Decisions, i)
 		}
 	}
 }
 
-// banIfDenied bans a key that an Allow denied and could not ban in the same step: it might have been tried
-// again, or its claims were on several shards. The denial must still hold, and a share's proves nothing.
-func (l *Limiter) banIfDenied(ctx context.Context, c Claim, d *Decision) {
+// undoTime is how long a charge may stand on one shard, for a request that another shard has denied.
+const undoTime = time.Second
+
+// banIfDenied bans the key of the i'th claim, if an Allow denied it and could not ban it in the same step: it might
+// have been tried again, or its claims were on several shards. A share's denial proves nothing.
+func (l *Limiter) banIfDenied(ctx context.Context, claims []Claim, decisions []Decision, i int) {
+	c, d := claims[i], &decisions[i]
 	if c.limit.ban == nil || d.Allowed || d.Never || d.Degraded || d.BannedFor > 0 {
 		return
 	}
+	for j, other := range claims {
+		if mayBeFullOfSiblings := other.key != c.key && !decisions[j].Allowed; mayBeFullOfSiblings {
+			later := c
+			time.AfterFunc(undoTime, func() { l.banIfStillDenied(context.Background(), later, new(Decision)) })
+			return
+		}
+	}
+	l.banIfStillDenied(ctx, c, d)
+}
+
+func (l *Limiter) banIfStillDenied(ctx context.Context, c Claim, d *Decision) {
 	if again, err := l.askStore(ctx, VerbPeek, c); err != nil || again.Allowed || again.Degraded {
 		return
 	}

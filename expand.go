@@ -34,7 +34,7 @@ func (l *Limiter) do(ctx context.Context, ops []Op) {
 			continue
 		}
 		for j := 0; j < len(op.Claims) && op.Verb == VerbAllow && !op.mayRetry; j++ {
-			l.banIfDenied(ctx, op.Claims[j], &op.Decisions[j])
+			l.banIfDenied(ctx, op.Claims, op.Decisions, j)
 		}
 	}
 }

@@ -83,7 +83,7 @@ func (l *Limiter) runAlone(ctx context.Context, t *Ticket, left patience, mayRet
 	ops := spareOps.Get().(*[1]Op)
 	op, claims := &ops[0], t.Request.Claims
 	op.Verb, op.Claims, op.Decisions, op.MaxDelay, op.Err = t.Request.Verb, claims, t.Decisions, max(left.with(claims[0]), 0), nil
-	op.mayRetry = mayRetry
+	op.mayRetry, op.Divisible = mayRetry, mayRetry && t.Request.UpTo
 	started := l.startTimer()
 	l.do(ctx, ops[:])
 	t.StoreTime += l.stopTimer(started)

@@ -53,6 +53,8 @@ type Op struct {
 	Claims []Claim
 	// MaxDelay lets VerbAllow book a place this far ahead, if it names one bucket and nothing else but its ban record.
 	MaxDelay time.Duration
+	// Divisible says that a denied VerbAllow will be tried again at a lower cost, so a store need not stretch to fit it.
+	Divisible bool
 	// Once makes a verb that adjusts safe to repeat. Of two claims on one key, the first is a mark: it is
 	// decided as by VerbAllow, and in the same step the verb applies to the second, and its ban record, only if it fit.
 	Once bool

@@ -40,15 +40,20 @@ func (s *Store) withholdBans(op *ratelimit.Op) {
 	}
 }
 
-// reconcileBan lifts a ban that began in a late answer, and not here. Calls that were held up arrive all at once, and look like a burst.
-func (s *Store) reconcileBan(c ratelimit.Claim, here, there *ratelimit.Decision) {
-	if begun := there.Allowed; !begun || here.Used == ratelimit.BanInForce {
-		return
+// briefly is how long an answer may come after its caller's deadline, and not have been held up by a pause.
+const briefly = 100 * time.Millisecond
+
+// doubtBan reports whether an answer that was held up shows a ban that may not stand. Calls that were held up arrive
+// all at once, and look like a burst. So a ban that began in such an answer, and not here, is lifted.
+func (s *Store) doubtBan(c ratelimit.Claim, here, there *ratelimit.Decision) bool {
+	if begun := there.Allowed && there.Receipt.Cost > 0; begun && here.Used != ratelimit.BanInForce {
+		h := s.lock(c)
+		defer h.unlock()
+		h.open(s.clock.now()).postpone(refundOf(ratelimit.VerbRefund, c, *there, 0))
+		s.listIfOwing(h, c)
 	}
-	h := s.lock(c)
-	defer h.unlock()
-	h.open(s.clock.now()).postpone(refundOf(ratelimit.VerbRefund, c, *there, 0))
-	s.listIfOwing(h, c)
+	age := there.Trace - there.MoreAfter.Microseconds()
+	return there.Used == ratelimit.BanInForce && age < 2*settling
 }
 
 // banPayment tells the primary of the ban that a record holds.

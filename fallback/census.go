@@ -3,6 +3,7 @@ package fallback
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"sync"
@@ -156,7 +157,9 @@ func (r *roll) unsettle() { r.unsettledTo = time.Now().Add(beatLife + beatEvery)
 func (c *census) read(r *roll, charge *ratelimit.Op, sentAt time.Time) {
 	defer r.beating.Store(false)
 	if split.Await(charge); charge.Err != nil || charge.Decisions[0].Degraded {
-		r.mine = ratelimit.Decision{}
+		if mayHaveRun := !errors.Is(charge.Err, ratelimit.ErrNotRun); mayHaveRun { // or else the last unit is still there to refund
+			r.mine = ratelimit.Decision{}
+		}
 		r.unsettle()
 		return
 	}

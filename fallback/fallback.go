@@ -100,6 +100,11 @@ func (s *Store) finish() {
 	}
 	s.work(func() { s.leave(ctx) })
 	s.awaitWorkers(ctx, closeTimeout)
+	for _, sh := range s.shards.all() {
+		if keys := sh.unpaid(); keys > 0 && sh.state.Load() != up {
+			sh.logger().Warn("ratelimit: closed before the store could be told of some usage", "keys", keys)
+		}
+	}
 }
 
 // work runs f in the background. Unlike with a WaitGroup, that may begin while Close waits.
@@ -147,7 +152,7 @@ type Status struct {
 func (s *Store) Status() Status {
 	status := Status{Instances: int(s.census.largest.Load()), Counted: s.census.counted.Load()}
 	for _, sh := range s.shards.all() {
-		status.Owes = status.Owes || sh.health().owed
+		status.Owes = status.Owes || sh.unpaid() > 0
 		if since, cause := sh.outage(); cause != nil && (!status.Degraded || since.Before(status.Since)) {
 			status.Degraded, status.Cause, status.Since = true, cause, since
 		}

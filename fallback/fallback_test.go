@@ -458,3 +458,30 @@ func BenchmarkOpenBreaker(b *testing.B) {
 		})
 	}
 }
+
+func TestABeatThatWasNeverSentCountsNoInstanceTwice(t *testing.T) {
+	withFleet(t, 2, func(f *fleet) {
+		f.instances[0].link.Down.Store(true)
+		time.Sleep(600 * time.Millisecond)
+		f.instances[0].link.Down.Store(false)
+		for range 40 {
+			time.Sleep(100 * time.Millisecond)
+			require.Equal(f, 2, f.instances[1].store.Status().Instances)
+		}
+	})
+}
+
+func TestAStoreOwesUntilItHasPaid(t *testing.T) {
+	withFleet(t, 1, func(f *fleet) {
+		in, l := f.instances[0], newLimit(ratelimit.FixedWindow, 10, 100*day)
+		f.setDown(true)
+		for i := range 5000 {
+			f.allow(in, l.For(strconv.Itoa(i)))
+		}
+		in.link.RoundTrip.Store(int64(60 * time.Millisecond))
+		for f.setDown(false); in.store.Status().Owes; {
+			time.Sleep(10 * time.Millisecond)
+		}
+		assert.Equal(f, 1, f.used(l.For("4999")))
+	})
+}

@@ -289,3 +289,87 @@ func TestTicketsThatChangeNothingLeaveRoomForRefunds(t *testing.T) {
 		assert.Equal(f, 1050, f.used(c))
 	})
 }
+
+// slowLinks are those on which every answer is late: for the store, or for the caller's deadline.
+var slowLinks = []struct{ roundTrip, deadline time.Duration }{{150 * time.Millisecond, time.Minute}, {60 * time.Millisecond, 50 * time.Millisecond}}
+
+func (f *fleet) admitWithin(deadline time.Duration, in *instance, c ratelimit.Claim) *ratelimit.Ticket {
+	ctx, cancel := context.WithTimeout(f.Context(), deadline)
+	defer cancel()
+	ticket, err := in.Admit(ctx, ratelimit.Request{Claims: []ratelimit.Claim{c}})
+	require.NoError(f, err)
+	return ticket
+}
+
+func TestSlotsFreedElsewhereAreFreeOnASlowLink(t *testing.T) {
+	for _, link := range slowLinks {
+		withFleet(t, 2, func(f *fleet) {
+			slow, c := f.instances[0], newLimit(ratelimit.Concurrency, 6, time.Minute).For("k")
+			slow.link.RoundTrip.Store(int64(link.roundTrip))
+			for job := range 30 {
+				ticket := f.admitWithin(link.deadline, slow, c)
+				require.True(f, ticket.Allowed, "job %d on %v", job, link)
+				require.NoError(f, f.resume(f.instances[1], ticket).Settle(f.Context()))
+				time.Sleep(200 * time.Millisecond)
+			}
+			assert.Zero(f, f.used(c))
+
+			held := 0
+			for range 20 {
+				if ticket := f.admitWithin(link.deadline, slow, c); ticket.Allowed {
+					held++
+					defer ticket.Release()
+				}
+			}
+			assert.True(f, held >= 3 && held <= 6, "%d are held", held)
+		})
+	}
+}
+
+func TestBansHoldOnASlowLink(t *testing.T) {
+	l := ratelimit.MustLimit(ratelimit.Spec{Name: "test", Algorithm: ratelimit.SlidingLog, Count: 6, Period: time.Second, Ban: time.Hour})
+	for _, link := range slowLinks {
+		withFleet(t, 3, func(f *fleet) {
+			for range 7 {
+				_, _ = ratelimit.New(f.primary).Allow(f.Context(), l.For("banned"))
+			}
+			time.Sleep(time.Minute)
+			for _, in := range f.instances {
+				in.link.RoundTrip.Store(int64(link.roundTrip))
+			}
+			admitted := 0
+			for i := range 100 {
+				if f.admitWithin(link.deadline, f.instances[i%3], l.For("banned")).Allowed {
+					admitted++
+				}
+			}
+			assert.LessOrEqual(f, admitted, 3, "one call for each instance, before it hears")
+			for i := range 40 {
+				assert.Zero(f, f.admitWithin(link.deadline, f.instances[i%3], l.For("honest")).BannedFor)
+				time.Sleep(200 * time.Millisecond)
+			}
+			if onlyCallersAreHasty := link.roundTrip < redistest.LinkTimeout; onlyCallersAreHasty {
+				var last *ratelimit.Ticket
+				for i := range 100 {
+					last = f.admitWithin(link.deadline, f.instances[i%3], l.For("flooder"))
+					time.Sleep(30 * time.Millisecond)
+				}
+				assert.Positive(f, last.BannedFor)
+			}
+		})
+	}
+}
+
+func TestAsManyAsFitIsAShareInAnOutage(t *testing.T) {
+	for _, a := range []ratelimit.Algorithm{ratelimit.TokenBucket, ratelimit.FixedWindow, ratelimit.SlidingLog, ratelimit.Concurrency} {
+		withFleet(t, 5, func(f *fleet) {
+			c := newLimit(a, 1000, 100*day).For("k").N(5000)
+			f.setDown(true)
+			for _, in := range f.instances {
+				granted, _, err := in.AllowUpTo(f.Context(), c)
+				require.NoError(f, err)
+				assert.EqualValues(f, 200, granted, a)
+			}
+		})
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -17,6 +18,8 @@ type sighting struct {
 	decision *ratelimit.Decision
 	// awaited says that its caller was still waiting, so that it is in flight and not in the ledger.
 	awaited bool
+	// late says that it is the answer to a call whose caller was released, from a primary that is not in an outage.
+	late bool
 	// trusted says that the primary is known not to have lost the key.
 	trusted bool
 }
@@ -155,14 +158,17 @@ func (s *Store) reconcileLater(op *ratelimit.Op, pending *ratelimit.Pending) {
 	here := split.Copy(op)
 	here.Claims = slices.Clone(op.Claims)
 	s.work(func() {
+		released := time.Now()
 		there := pending.Await()
+		heldUp := errors.Is(pending, ratelimit.ErrUnavailable) || time.Since(released) > briefly
 		if s.reconcile(&here, &there, false); there.Err != nil {
 			return
 		}
 		for i, c := range here.Claims {
 			sh := s.shards.of(c)
 			sh.answered(false)
-			if seen := (sighting{verb: here.Verb, claim: c, decision: &there.Decisions[i]}); !algo.IsBan(c) && s.observe(seen) {
+			seen := sighting{verb: here.Verb, claim: c, decision: &there.Decisions[i], late: sh.state.Load() == up}
+			if inDoubt := algo.IsBan(c) && heldUp && s.doubtBan(c, &here.Decisions[i], seen.decision); !inDoubt && s.observe(seen) {
 				s.investigate(s.running, seen, true)
 			}
 			// On a slow link the payer is always mid-payment, and until this goes, others are denied the units.
@@ -187,11 +193,8 @@ func (s *Store) reconcile(here, there *ratelimit.Op, emptied bool) {
 	for i, c := range here.Claims {
 		charged := there.Err == nil && there.Decisions[i].Receipt.Cost > 0
 		unknown := there.Err != nil && !errors.Is(there.Err, ratelimit.ErrNotRun)
-		if algo.IsForSlots(c) && (charged || unknown) {
-			s.reconcileSlots(c, here.Decisions[i].Receipt.Holder, went)
-		}
-		if algo.IsBan(c) && charged && !emptied {
-			s.reconcileBan(c, &here.Decisions[i], &there.Decisions[i])
+		if algo.IsForSlots(c) && !isBlock(c) {
+			s.reconcileSlots(c, here.Decisions[i].Receipt.Holder, went, charged, charged || unknown)
 		}
 		if isBlock(c) || algo.IsForSlots(c) || algo.IsBan(c) {
 			continue

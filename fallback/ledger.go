@@ -151,6 +151,17 @@ func (b *ledger) sum(of ...status) (units float64) {
 	return units
 }
 
+// backfills returns the units of a grant that tickets' endings are yet to bring to the primary.
+func (b *ledger) backfills(l *ratelimit.Limit, until int64) (units float64) {
+	for i := range b.returns {
+		op := &b.returns[i].op
+		if c, earlier := subjectOf(op); op.Verb == ratelimit.VerbBackfill && untilOf(l, earlier.Receipt.At) == until {
+			units += float64(c.Cost())
+		}
+	}
+	return units
+}
+
 // dropTold forgets what a new reading shows.
 func (b *ledger) dropTold() {
 	for i := range b.grants {

@@ -108,8 +108,9 @@ func (s *Store) markLost(sh *shard, emptiedAt int64) {
 func (s *Store) pay(ctx context.Context, sh *shard) (paid bool) {
 	sh.mu.Lock()
 	keys := sh.owing
-	sh.owing = nil
+	sh.owing, sh.paying = nil, sh.paying+len(keys)
 	sh.mu.Unlock()
+	taken := len(keys)
 
 	for paid = true; paid && len(keys) > 0; {
 		var payments []payment
@@ -120,7 +121,7 @@ func (s *Store) pay(ctx context.Context, sh *shard) (paid bool) {
 	}
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	sh.owing = append(sh.owing, keys...)
+	sh.owing, sh.paying = append(sh.owing, keys...), sh.paying-taken
 	return paid
 }
 
@@ -154,7 +155,9 @@ func (s *Store) collect(payments []payment, c ratelimit.Claim) []payment {
 			payments = append(payments, payment{op: asOf(ratelimit.VerbRaise, total, until)})
 		}
 		for _, g := range book.grants {
-			if total += g.units[told]; g.units[told] > crumb {
+			units := g.units[told] - book.backfills(l, g.until) // which add themselves, when they are sent
+			if units > crumb {
+				total += units
 				payments = append(payments, payment{op: asOf(ratelimit.VerbRaise, total, g.until)})
 			}
 		}

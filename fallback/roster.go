@@ -11,14 +11,15 @@ const (
 
 // roster is the holders of one key's slots, as far as they have passed through this instance.
 type roster struct {
-	holdings map[algo.Holder]holding
-	listed   int64 // the sum of what they count for
-	gone     int64 // of that, what other instances seem to have freed
-	lent     int64 // the slots that were freed here and are counted elsewhere
-	unsent   int   // holdings that the primary may not have yet
-	leaving  int64 // slots that the primary is being asked to free
-	others   int64 // slots in the last reading that are none of those
-	sweepAt  int64
+	holdings    map[algo.Holder]holding
+	listed      int64 // the sum of what they count for
+	gone        int64 // of that, what other instances seem to have freed
+	lent        int64 // the slots that were freed here and are counted elsewhere
+	unsent      int   // holdings that the primary may not have yet
+	unsentSlots int64 // and what they count for
+	leaving     int64 // slots that the primary is being asked to free
+	others      int64 // slots in the last reading that are none of those
+	sweepAt     int64
 }
 
 type holding struct {
@@ -93,7 +94,7 @@ func (b *roster) remove(who algo.Holder) {
 func (b *roster) tally(state holding, sign int) {
 	b.lent -= int64(sign) * min(state.counts, 0)
 	if b.listed += int64(sign) * state.counts; !state.freed && !state.isSettled() {
-		b.unsent += sign
+		b.unsent, b.unsentSlots = b.unsent+sign, b.unsentSlots+int64(sign)*state.counts
 	}
 }
 

@@ -58,6 +58,7 @@ type shard struct {
 	markedAt    int64 // when the marker was last written, by the primary's clock
 	emptiedAt   int64 // when it was last found gone
 	owing       []ratelimit.Claim
+	paying      int // keys that have been taken from owing, for a payment that is under way
 	retired     bool
 }
 
@@ -210,6 +211,13 @@ func (sh *shard) health() health {
 		state: sh.state.Load(), doubted: sh.failures > 0, owed: len(sh.owing) > 0, gone: sh.retired,
 		backAt: sh.backAt, markedAt: sh.markedAt, emptiedAt: sh.emptiedAt,
 	}
+}
+
+// unpaid returns how many keys the shard has yet to be told of.
+func (sh *shard) unpaid() int {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	return len(sh.owing) + sh.paying
 }
 
 func (sh *shard) outage() (since time.Time, cause error) {

@@ -22,8 +22,9 @@ type judge struct {
 	ask    algo.Ask
 	bases  [2 * ratelimit.MaxClaims]float64 // the scale at which each claim, or ban record, was tested
 
-	maxDelay time.Duration
-	now      int64
+	maxDelay  time.Duration
+	divisible bool
+	now       int64
 }
 
 var judges = sync.Pool{New: func() any { return new(judge) }}
@@ -38,7 +39,7 @@ func (s *Store) weigh(op *ratelimit.Op, withinShare bool, charge func(j *judge, 
 	defer s.records.UnlockAll(s.records.LockAll(make([]int, 0, 8), keys))
 	j := judges.Get().(*judge)
 	defer judges.Put(j)
-	if j.maxDelay, j.now = 0, s.clock.now(); algo.MayBook(op) {
+	if j.maxDelay, j.divisible, j.now = 0, op.Divisible, s.clock.now(); algo.MayBook(op) {
 		j.maxDelay = op.MaxDelay
 	}
 
@@ -80,7 +81,7 @@ func (j *judge) test(r *record, c ratelimit.Claim, scale float64, d *ratelimit.D
 	if scale == 1 || d.Allowed && j.maxDelay == 0 {
 		return scale
 	}
-	mayExceed := j.mayExceedShare(r, c)
+	mayExceed := !j.divisible && j.mayExceedShare(r, c)
 	var whole ratelimit.Decision
 	switch j.look(r, c, 1, false, &whole); {
 	case whole.Allowed && mayExceed:
@@ -122,7 +123,7 @@ func (j *judge) grant(h held, c ratelimit.Claim, basis float64, as status, d *ra
 	case algo.IsBan(c):
 		return
 	case algo.IsForSlots(c):
-		j.grantSlots(h, c, d)
+		j.grantSlots(h, c, as, d)
 		return
 	}
 	var after ratelimit.Decision

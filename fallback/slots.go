@@ -28,11 +28,12 @@ func (h held) observeSlots(seen sighting, votes *votes, instances int64) {
 	if seen.awaited && seen.verb.Decides() && next.Cost > 0 {
 		book.put(holderOf(&d.Receipt), holding{until: next.At + h.period(), counts: next.Cost})
 	}
-	if h.isStale(seen.verb, next) || book.isAhead() || !seen.awaited && h.ledger != nil { // it may lack what is listed here
+	mayLackHolders := book.isAhead() || !seen.awaited && h.ledger != nil
+	if h.isStale(seen.verb, next) || mayLackHolders && !seen.late {
 		return
 	}
 	h.known = next
-	book.read(next.Used, h.flight, instances)
+	book.read(next.Used+book.unsentSlots, h.flight, instances)
 	book.trim(h.limit.Count())
 	if overlaps := next.Used > next.Cost; overlaps && seen.verb == ratelimit.VerbAllow {
 		h.traffic.addOverlap(book.others == 0 && book.gone == 0, votes)
@@ -51,7 +52,9 @@ func (j *judge) testSlots(r *record, c ratelimit.Claim, scale float64, d *rateli
 	}
 	used = max(used, 0)
 	share := int64(float64(l.Count())/scale + crumb)
-	share = max(share, min(c.Cost(), l.Count())) // one call always fits
+	if !j.divisible {
+		share = max(share, min(c.Cost(), l.Count())) // one call always fits
+	}
 	left := max(min(l.Count()-used, share-book.own()), 0)
 	*d = ratelimit.Decision{
 		Allowed: c.Cost() <= left, Never: algo.TooLarge(c), Degraded: true, Limit: l, Used: used, Remaining: left,
@@ -65,14 +68,18 @@ func (j *judge) testSlots(r *record, c ratelimit.Claim, scale float64, d *rateli
 	}
 }
 
-// grantSlots enters slots that are granted here.
-func (j *judge) grantSlots(h held, c ratelimit.Claim, d *ratelimit.Decision) {
+// grantSlots enters slots that are granted here. If the primary was asked for them too, its answer
+// says whether it need be told: telling it again could put back a holder that has been freed elsewhere.
+func (j *judge) grantSlots(h held, c ratelimit.Claim, as status, d *ratelimit.Decision) {
 	if c.Cost() == 0 {
 		return
 	}
 	d.Receipt.Cost, d.Used, d.Remaining, d.ResetAfter = c.Cost(), d.Used+c.Cost(), max(d.Remaining-c.Cost(), 0), c.Limit().Period()
-	h.roster(j.now).put(holderOf(&d.Receipt), holding{until: j.now + h.period(), counts: c.Cost(), due: 1})
-	h.open(j.now).slotsDue = true
+	state := holding{until: j.now + h.period(), counts: c.Cost(), sending: as == sent}
+	if !state.sending {
+		state.due, h.open(j.now).slotsDue = 1, true
+	}
+	h.roster(j.now).put(holderOf(&d.Receipt), state)
 	h.rank(d)
 }
 
@@ -185,13 +192,24 @@ func (s *Store) wasEmptied(ctx context.Context, c ratelimit.Claim, at int64) boo
 	return health.markedAt < at || health.emptiedAt > at-c.Limit().Period().Microseconds()
 }
 
-// reconcileSlots frees what the primary may hold for a caller who was denied here, left, or has finished already.
-func (s *Store) reconcileSlots(c ratelimit.Claim, holder int64, went bool) {
+// reconcileSlots squares a holder with the primary's late answer. It frees what the primary may hold for a
+// caller who was denied here, left, or has finished already, and tells it of one that it may lack.
+func (s *Store) reconcileSlots(c ratelimit.Claim, holder int64, went, heldThere, mayBeHeldThere bool) {
 	h, now := s.lock(c), s.clock.now()
 	defer h.unlock()
 	book, who := h.roster(now), algo.Holder{ID: holder, Cost: c.Cost()}
-	if state, known := book.holdings[who]; c.Cost() > 0 && (!went || !known || state.freed) {
+	state, known := book.holdings[who]
+	if state.sending = false; known {
+		if !heldThere {
+			state.due, state.dueAt = max(state.due, 1), 0
+		}
+		book.put(who, state)
+	}
+	isOver := c.Cost() > 0 && mayBeHeldThere && (!went || !known || state.freed)
+	if isOver {
 		book.free(who, 0, now+h.period())
+	}
+	if isOver || state.due > 0 {
 		s.markSlotsDue(h, c, now)
 	}
 }

@@ -178,3 +178,18 @@ func TestARefundOfWhatHasDrainedIsNobodyElsesTraffic(t *testing.T) {
 		}
 	})
 }
+
+func TestAHigherCostSettledElsewhereCountsOnceAfterALoss(t *testing.T) {
+	eachBurstingAlgorithm(t, 2, func(f *fleet, a ratelimit.Algorithm) {
+		c := newLimit(a, 100_000, 300*day).For("k")
+		f.admit(f.instances[1], c.N(1000))
+		f.setDown(true)
+		f.primary.Empty()
+		time.Sleep(time.Second)
+		for range 10 {
+			require.NoError(f, f.resume(f.instances[1], f.admit(f.instances[0], c.N(1))).Settle(f.Context(), c.N(1000)))
+		}
+		f.restore()
+		assert.InDelta(f, 11_000, f.used(c), 10, "which the raising may absorb")
+	})
+}

@@ -24,7 +24,7 @@ const (
 type Override struct {
 	// Limit is the limit's name.
 	Limit, Key string
-	// Count replaces the limit's. 0 blocks the key.
+	// Count replaces the limit's. 0 blocks the key. While it is higher than the limit's, no ban applies.
 	Count int64
 	// Burst replaces a bucket's. By default it follows Count or, if the limit has one of its own, stays as it is unless Count is lower.
 	Burst int64
@@ -70,6 +70,9 @@ func (o *Override) Apply(base *ratelimit.Limit) (*ratelimit.Limit, error) {
 		spec.Burst = o.Burst
 	case o.Count < spec.Count:
 		spec.Burst = min(spec.Burst, o.Count)
+	}
+	if o.Count > spec.Count { // an instance that has yet to hear of a raise would ban the key for using it
+		spec.Ban, spec.MaxBan = 0, 0
 	}
 	spec.Count = o.Count
 	return ratelimit.NewLimit(spec)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/local"
 	"github.com/ratelimit/ratelimit/override"
 )
 
@@ -204,4 +205,16 @@ func ExampleTable_LimitFor() {
 	_, err := overrides.Set(context.Background(), override.Override{Limit: "user", Key: "alice", Count: 5000, Reason: "a migration"}, 24*time.Hour)
 	fmt.Println(overrides.LimitFor(perUser, "alice").Count(), overrides.LimitFor(perUser, "bob").Count(), err)
 	// Output: 5000 100 <nil>
+}
+
+func TestAnInstanceThatIsLateToHearOfARaiseBansNobody(t *testing.T) {
+	login := ratelimit.MustLimit(ratelimit.Spec{Name: "api", Algorithm: ratelimit.SlidingLog, Count: 1, Period: time.Hour, Ban: time.Hour})
+	table, lim := newTable(t, nil), ratelimit.New(local.New(nil))
+	set(t, table, "alice", 100, time.Hour)
+	raised := table.LimitFor(login, "alice")
+	for i, l := range []*ratelimit.Limit{raised, login, raised} {
+		d, err := lim.Allow(t.Context(), l.For("alice"))
+		require.NoError(t, err)
+		assert.Equal(t, l == raised, d.Allowed, i)
+	}
 }

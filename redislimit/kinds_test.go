@@ -2,6 +2,7 @@ package redislimit_test
 
 import (
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -95,4 +96,38 @@ func TestCompetingJobsTakeAllThatFitsAndNoMore(t *testing.T) {
 		}
 	})
 	assert.EqualValues(t, 1234, total.Load())
+}
+
+func TestOnAClusterOnlyAKeysOwnUsageBansIt(t *testing.T) {
+	lim := newLimiter(t, redistest.StartCluster(t).Client(t), patient)
+	banning := ratelimit.MustLimit(ratelimit.Spec{Name: "user", Algorithm: ratelimit.SlidingLog, Count: 3, Period: time.Hour, Ban: time.Hour})
+	isBanned := func(key string) bool {
+		d, err := lim.Peek(t.Context(), banning.For(key))
+		return assert.NoError(t, err) && d.BannedFor > 0
+	}
+	burst := func(claims ...ratelimit.Claim) {
+		var callers sync.WaitGroup
+		for range 200 {
+			callers.Go(func() {
+				_, err := lim.Allow(t.Context(), claims...)
+				assert.NoError(t, err)
+			})
+		}
+		callers.Wait()
+	}
+	for i := range 10 {
+		spent := lasting(1).For("org" + strconv.Itoa(i))
+		_, err := lim.Allow(t.Context(), spent)
+		require.NoError(t, err)
+		burst(banning.For(strconv.Itoa(i)), spent)
+	}
+	for _, key := range []string{"account", "address"} {
+		_, err := lim.Allow(t.Context(), banning.For(key).N(3))
+		require.NoError(t, err)
+	}
+	burst(banning.For("account"), banning.For("address"))
+	require.Eventually(t, func() bool { return isBanned("account") && isBanned("address") }, redistest.Patience, 20*time.Millisecond)
+	for i := range 10 {
+		assert.False(t, isBanned(strconv.Itoa(i)))
+	}
 }

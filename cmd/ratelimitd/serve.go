@@ -71,7 +71,7 @@ func (c *serveCmd) Run() (err error) {
 	if err = c.start(s, parts, tracer); err != nil {
 		s.stop()
 	}
-	defer s.awaitRedis(parts.Fallback)
+	defer s.awaitPayment(parts.Fallback)
 	return errors.Join(err, s.Wait())
 }
 

@@ -76,14 +76,15 @@ func (s *service) drain(server *http.Server, listener net.Listener) error {
 	return server.Close()
 }
 
-// awaitRedis spends the time that is left on an outage's end, if usage would otherwise be lost. shared may be nil.
-func (s *service) awaitRedis(shared *fallback.Store) {
-	isStuck := func() bool { status := shared.Status(); return status.Degraded && status.Owes }
-	if shared == nil || !isStuck() {
+// awaitPayment spends the time that is left on telling Redis what the fallback granted. shared may be nil.
+func (s *service) awaitPayment(shared *fallback.Store) {
+	if shared == nil {
 		return
 	}
-	s.log.Warn("stopping: Redis has not been told of some usage", "waiting", s.longestHold().Round(time.Second))
-	for isStuck() && s.longestHold() > 0 {
+	if status := shared.Status(); status.Degraded && status.Owes {
+		s.log.Warn("stopping: Redis has not been told of some usage", "waiting", s.longestHold().Round(time.Second))
+	}
+	for shared.Status().Owes && s.longestHold() > 0 {
 		time.Sleep(50 * time.Millisecond)
 	}
 }

@@ -28,7 +28,7 @@ func By[P comparable](op *ratelimit.Op, place func(claim int) P) *Parts[P] {
 		if n < 0 {
 			n = len(p.Places)
 			p.Places = append(p.Places, where)
-			p.Ops = append(p.Ops, ratelimit.Op{Verb: op.Verb})
+			p.Ops = append(p.Ops, ratelimit.Op{Verb: op.Verb, Divisible: op.Divisible})
 		}
 		p.part[i] = n
 		p.Ops[n].Claims = append(p.Ops[n].Claims, c)
