@@ -7,5 +7,5 @@
 // The stores are in their own packages: local keeps usage in memory, redislimit
 // keeps it in Redis, and fallback and lease wrap another store.
 //
-// A denial is an answer, never an error. No key and no cost of 0 or more can cause one.
+// A denial is an answer, never an error. Any key, and any cost of 0 or more, is valid.
 package ratelimit

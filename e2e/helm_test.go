@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	monitoring "github.com/prometheus-operator/prometheus-operator/pkg/apis/monitoring/v1"
 	"github.com/stretchr/testify/assert"
@@ -27,7 +28,7 @@ import (
 )
 
 const (
-	leastValues = "image: {repository: registry.example/ratelimitd, tag: v1}\n"
+	leastValues = "image: {repository: registry.example/ratelimitd, tag: 20270102}\n"
 	allValues   = leastValues + `
 policy: "\uFEFFlimits:\r\n  - {name: api, key: [user], count: 1000000, period: 1d}\r\n"
 envoyFiles: {shop.yaml: "domain: shop\ndescriptors: [{key: user, rate_limit: {unit: day, requests_per_unit: 0}}]"}
@@ -46,6 +47,8 @@ nodeSelector: {pool: edge}
 tolerations: [{key: edge, operator: Exists}]
 affinity: {podAntiAffinity: {}}
 priorityClassName: high
+serviceAccountName: limiter
+fullnameOverride: ratelimit
 disruptionBudget: {maxUnavailable: 25%}
 autoscaling: {enabled: true, maxReplicas: 7}
 serviceMonitor: {enabled: true, labels: {release: prometheus}}
@@ -54,7 +57,7 @@ networkPolicy: {enabled: true, scrapers: [{namespaceSelector: {matchLabels: {nam
 )
 
 func helm(t *testing.T, command, values string) (string, error) {
-	out, err := exec.Command(redistest.Program(t, "helm"), append(strings.Fields(command), "../deploy/helm", "-f", redistest.WriteFile(t, t.TempDir(), "values.yaml", values))...).CombinedOutput()
+	out, err := exec.Command(redistest.Program(t, "helm"), append(strings.Fields(command), "../deploy/helm", "--set-file=serviceMonitor.rules=../deploy/alerts.yaml", "-f", redistest.WriteFile(t, t.TempDir(), "values.yaml", values))...).CombinedOutput()
 	return string(out), err
 }
 
@@ -124,12 +127,18 @@ func startPod(t *testing.T, objects []runtime.Object, secrets map[string]map[str
 	redistest.StartProcess(t, p.addrs["8080"], env, servicetest.Program, args...)
 
 	for _, probe := range []*core.HTTPGetAction{container.ReadinessProbe.HTTPGet, container.LivenessProbe.HTTPGet} {
-		assert.Equal(t, "200 ok\n", p.call("GET", strings.ToLower(string(probe.Scheme)), probe.Port.String(), probe.Path, "", ""))
+		passes := func() bool {
+			return p.call("GET", strings.ToLower(string(probe.Scheme)), probe.Port.String(), probe.Path, "", "") == "200 ok\n"
+		}
+		require.Eventually(t, passes, redistest.Patience, 20*time.Millisecond)
 	}
-	for _, port := range allOf[*core.Service](objects)[0].Spec.Ports {
-		assert.Contains(t, container.Ports, core.ContainerPort{Name: port.TargetPort.StrVal, ContainerPort: port.Port})
-		assert.Regexp(t, fmt.Sprint("listen=:", port.Port), container.Args)
+	for _, service := range allOf[*core.Service](objects) {
+		for _, port := range service.Spec.Ports {
+			assert.Contains(t, container.Ports, core.ContainerPort{Name: port.TargetPort.StrVal, ContainerPort: port.Port})
+			assert.Regexp(t, fmt.Sprint("listen=:", port.Port), container.Args)
+		}
 	}
+	assert.Equal(t, "registry.example/ratelimitd:20270102", container.Image)
 	return p
 }
 
@@ -157,11 +166,17 @@ func TestTheChartsDefaultsAreStrictAndKnowTheFleet(t *testing.T) {
 	p := startPod(t, objects, nil, nil)
 	statuses := servicetest.Tally(100, func(int) int { return servicetest.Fetch(t, p.addrs["8080"]+"/v1/allow", "{}").Status })
 	assert.Equal(t, map[int]int{200: 25, 429: 75}, statuses, "with Redis down from the start, a replica takes its quarter")
+	assert.Equal(t, 403, servicetest.Fetch(t, p.addrs["8080"]+"/v1/auth", "").Status, "a sidecar is not a trusted proxy")
+
+	ownPolicy := render(t, leastValues+"policyConfigMap: ours\nredis: {url: 'redis://redis'}")
+	assert.Empty(t, allOf[*core.ConfigMap](ownPolicy))
+	assert.Equal(t, "ours", allOf[*apps.Deployment](ownPolicy)[0].Spec.Template.Spec.Volumes[0].ConfigMap.Name)
 }
 
 func TestTheChartWithEverythingSwitchedOn(t *testing.T) {
 	objects, cert := render(t, allValues), redistest.NewCertificate(t)
-	assert.Len(t, objects, 8)
+	assert.Len(t, objects, 10)
+	assert.NotEmpty(t, allOf[*monitoring.PrometheusRule](objects)[0].Spec.Groups[0].Rules)
 	assert.Nil(t, allOf[*apps.Deployment](objects)[0].Spec.Replicas, "the autoscaler decides")
 	assert.Equal(t, "metrics", allOf[*monitoring.ServiceMonitor](objects)[0].Spec.Endpoints[0].Port)
 	for _, rule := range allOf[*networking.NetworkPolicy](objects)[0].Spec.Ingress {
@@ -186,11 +201,12 @@ func TestTheChartWithEverythingSwitchedOn(t *testing.T) {
 }
 
 func TestTheChartRefusesMistakes(t *testing.T) {
-	const redis = leastValues + "redis: {url: 'redis://redis'}\n"
+	const redis = leastValues + "policyConfigMap: ours\nredis: {url: 'redis://redis'}\n"
 	for values, want := range map[string]string{
 		"redis: {url: 'redis://redis'}": "image.repository is required",
 		leastValues:                     "give either redis.url or",
-		leastValues + "redis: {url: 'redis://:s3cret@redis'}": "put the URL in a Secret",
+		leastValues + "redis: {url: 'redis://:s3cret@redis'}":                     "put the URL in a Secret",
+		leastValues + "redis: {url: 'redis://redis'}":                             "there are no limits",
 		redis + "replicas: 3":                                                     "'replicas' not allowed",
 		redis + "policy: {limits: []}":                                            "want string",
 		redis + "autoscaling: {enabled: true, minReplicas: 11}":                   "above",

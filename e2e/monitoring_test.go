@@ -31,7 +31,7 @@ func startPrometheus(t *testing.T, target string) prometheus {
 	require.NoError(t, err)
 	dir, addr := t.TempDir(), redistest.FreeAddr(t)
 	config := fmt.Sprintf(`{global: {scrape_interval: 500ms, evaluation_interval: 500ms}, rule_files: [%q],
-		scrape_configs: [{job_name: limits, static_configs: [{targets: [%q]}]}]}`, rules, target)
+		scrape_configs: [{job_name: limits, static_configs: [{targets: [%q], labels: {namespace: edge}}]}]}`, rules, target)
 	redistest.StartProcess(t, addr, nil, redistest.Program(t, "prometheus"),
 		"--web.listen-address", addr, "--storage.tsdb.path", dir, "--config.file", redistest.WriteFile(t, dir, "prometheus.yaml", config))
 	return prometheus{t, addr}
@@ -55,7 +55,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 		Templating struct{ List []struct{ Query string } }
 		Panels     []struct{ Targets []struct{ Expr string } }
 	}
-	require.NoError(t, json.Unmarshal([]byte(strings.NewReplacer("$job", ".*", "$limit", ".*", "$__rate_interval", "1m").Replace(string(text))), &dashboard))
+	require.NoError(t, json.Unmarshal([]byte(strings.NewReplacer("$job", ".*", "$namespace", ".*", "$limit", ".*", "$__rate_interval", "1m").Replace(string(text))), &dashboard))
 	for _, variable := range dashboard.Templating.List[1:] {
 		queries = append(queries, regexp.MustCompile(`^label_values\((.*), (\w+)\)$`).ReplaceAllString(variable.Query, `count by ($2) ($1) unless on ($2) vector(0)`))
 	}
@@ -92,7 +92,7 @@ func TestEveryAlertAndPanelWorksOnARealPrometheus(t *testing.T) {
 	p.await(alert("RateLimitSlow"))
 	relay.Down.Store(true)
 	require.NoError(t, os.WriteFile(file, []byte("limits: [broken"), 0o600))
-	for _, name := range []string{"RateLimitFallbackLasting", "RateLimitRefusing", "RateLimitReloadFailed"} {
+	for _, name := range []string{"RateLimitFallbackLasting", "RateLimitRedisLate", "RateLimitRefusing", "RateLimitReloadFailed"} {
 		p.await(alert(name))
 	}
 	for _, query := range dashboardQueries(t) {

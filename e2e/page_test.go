@@ -60,7 +60,7 @@ func TestAnOperatorFindsWhyACustomerIsBlockedAndLetsThemThrough(t *testing.T) {
 	assert.False(t, b.holds(element("#denied")+".innerText.includes('alice')"))
 
 	b.search("alice")
-	b.sees("Blocked by exports.", "0 of 20 left", "20 per 1 d, from override 1 in the file (plan is pro)")
+	b.sees("Blocked by exports.", "0 of 20 left", "20 per 1 d, from override 1 in the file (plan is pro)", "When last denied they had the plan pro.")
 	b.look("wide-light", "light", 1060)
 	b.look("narrow-dark", "dark", 340)
 

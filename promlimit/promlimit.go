@@ -7,7 +7,7 @@
 //
 //	ratelimit_decisions_total{limit, outcome, degraded}  claims decided, once for each request
 //	ratelimit_store_duration_seconds                     a histogram of each request's time in the store
-//	ratelimit_degraded                                   1 while a fallback's breaker is open
+//	ratelimit_degraded                                   1 while a fallback has stopped asking its primary
 //
 // The outcome is allowed, denied, banned (denied, and a ban began or was in force), denied_by_other (the
 // claim fit, but another in its call did not), shadow_denied, unavailable (a fallback failed closed, or Redis is

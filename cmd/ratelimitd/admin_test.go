@@ -180,7 +180,7 @@ func TestLookingUpGivesTheFiguresThatApplyOrAsks(t *testing.T) {
 	use(13)
 	afterADenial := servicetest.Fetch(t, r.Admin+"/v1/lookup", "{"+alice+"}").Body
 	assert.Contains(t, afterADenial, `"allowed":false,"count":20,`)
-	assert.Contains(t, afterADenial, `"assumes":{"attribute":"plan"`)
+	assert.Contains(t, afterADenial, `"assumes":{"attribute":"plan","value":"pro"`)
 	assert.NotContains(t, afterADenial, "depends_on")
 }
 

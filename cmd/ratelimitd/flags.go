@@ -40,7 +40,7 @@ type serveCmd struct {
 	TLSCert        string    `group:"Decisions" name:"tls-cert" placeholder:"FILE" and:"tls" help:"Certificate for TLS on --listen."`
 	TLSKey         string    `group:"Decisions" name:"tls-key" placeholder:"FILE" and:"tls" help:"Its key."`
 
-	ShutdownDelay time.Duration `group:"Decisions" default:"5s" help:"After SIGTERM, be unready but go on serving for this long, so that load balancers can notice."`
+	ShutdownDelay time.Duration `group:"Decisions" default:"5s" help:"After SIGTERM, be unready but go on serving for this long, so that load balancers can notice. At most 20s."`
 
 	GRPCTLSCert          string        `group:"Decisions" name:"grpc-tls-cert" placeholder:"FILE" and:"grpc-tls" help:"Certificate for TLS on --grpc-listen."`
 	GRPCTLSKey           string        `group:"Decisions" name:"grpc-tls-key" placeholder:"FILE" and:"grpc-tls" help:"Its key."`
@@ -68,6 +68,11 @@ type serveCmd struct {
 func (c *serveCmd) Validate() error {
 	// A secret made from a file often ends in a newline.
 	c.Token, c.AdminToken, c.Redis = strings.TrimSpace(c.Token), strings.TrimSpace(c.AdminToken), strings.TrimSpace(c.Redis)
+	for name, value := range map[string]string{"RATELIMITD_REDIS": c.Redis, "RATELIMITD_TOKEN": c.Token} {
+		if _, isSet := os.LookupEnv(name); isSet && value == "" { // as from a secret that is missing
+			return fmt.Errorf("%s is set but empty; unset it to go without", name)
+		}
+	}
 	host, _, err := net.SplitHostPort(c.AdminListen)
 	switch {
 	case err != nil:

@@ -68,3 +68,14 @@ func TestMistakesStopTheProgramAndShowNoPassword(t *testing.T) {
 		assert.NotContains(t, out, "s3cret")
 	}
 }
+
+func TestAnEmptySecretDoesNotSwitchItsUseOff(t *testing.T) {
+	for _, name := range []string{"RATELIMITD_REDIS", "RATELIMITD_TOKEN"} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv(name, "\n")
+			out, ok := run(t, "serve")
+			assert.False(t, ok)
+			assert.Contains(t, out, name+" is set but empty")
+		})
+	}
+}

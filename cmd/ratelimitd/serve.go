@@ -66,9 +66,9 @@ func (c *serveCmd) Run() (err error) {
 	if err != nil {
 		return err
 	}
-	parts.Limiter = ratelimit.New(parts.Metrics, observers...)
+	parts.Limiter = ratelimit.New(store) // what an operator does is not traffic
 
-	if err = c.start(s, parts, tracer); err != nil {
+	if err = c.start(s, ratelimit.New(parts.Metrics, observers...), parts, tracer); err != nil {
 		s.stop()
 	}
 	defer s.awaitPayment(parts.Fallback)
@@ -76,20 +76,20 @@ func (c *serveCmd) Run() (err error) {
 }
 
 // start opens the listeners. tracer may be nil.
-func (c *serveCmd) start(s *service, parts admin.Options, tracer *tracing.Tracer) (err error) {
+func (c *serveCmd) start(s *service, limiter *ratelimit.Limiter, parts admin.Options, tracer *tracing.Tracer) (err error) {
 	if parts.Policy, err = watch(s, "policy", c.readPolicy, policy.Parse); err != nil {
 		return err
 	}
 	ready := c.readiness(s, parts.Fallback)
 	mux := api.New(api.Options{
-		Limiter: parts.Limiter, Overrides: parts.Overrides, Policy: parts.Policy.Rules, Ready: ready, LongestHold: s.longestHold,
+		Limiter: limiter, Overrides: parts.Overrides, Policy: parts.Policy.Rules, Ready: ready, LongestHold: s.longestHold,
 		Token: c.Token, TrustedProxies: prefixesOf(c.TrustedProxies), AlsoRead: c.loggedAttributes(), Log: s.log,
 	})
 	if c.EnvoyConfig != "" {
 		if parts.Envoy, err = watch(s, "envoy", func() ([]config.File, error) { return config.Read(c.EnvoyConfig) }, c.parseEnvoy); err != nil {
 			return err
 		}
-		rls := &envoy.Service{Limiter: parts.Limiter, Config: parts.Envoy.Rules, Overrides: parts.Overrides, Ready: ready}
+		rls := &envoy.Service{Limiter: limiter, Config: parts.Envoy.Rules, Overrides: parts.Overrides, Ready: ready}
 		if c.envoyNeedsDomain {
 			rls.Ready = func() error {
 				if parts.Envoy.Rules().IsEmpty() {

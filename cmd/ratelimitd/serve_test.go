@@ -49,7 +49,7 @@ func TestAReplicaThatHasNeverReachedRedisIsNotReady(t *testing.T) {
 		health, err := healthpb.NewHealthClient(dial(t, blind.GRPC, insecure.NewCredentials())).Check(t.Context(), &healthpb.HealthCheckRequest{})
 		return assert.NoError(t, err) && health.GetStatus() == healthpb.HealthCheckResponse_SERVING
 	}
-	assert.Equal(t, 200, servicetest.Fetch(t, told.Addr+"/readyz", "").Status)
+	require.Eventually(t, func() bool { return servicetest.Fetch(t, told.Addr+"/readyz", "").Status == 200 }, redistest.Patience, 20*time.Millisecond)
 	assert.Equal(t, 200, servicetest.Fetch(t, blind.Addr+"/healthz", "").Status)
 	assert.Equal(t, 503, servicetest.Fetch(t, blind.Addr+"/readyz", "").Status)
 	assert.Equal(t, 503, servicetest.Fetch(t, blind.Addr+"/healthcheck", "").Status)
@@ -60,6 +60,13 @@ func TestAReplicaThatHasNeverReachedRedisIsNotReady(t *testing.T) {
 	redis.Kill()
 	blind.Await(t, "/metrics", "\nratelimit_degraded 1")
 	assert.Equal(t, 200, servicetest.Fetch(t, blind.Addr+"/readyz", "").Status)
+}
+
+func TestAWrongPasswordIsNeverReady(t *testing.T) {
+	r := servicetest.Serve(t, "--redis", "redis://:wrong@"+redistest.Start(t, "requirepass s3cret").Addr, "--redis-timeout", "10s", "--instances", "2")
+	assert.Equal(t, 503, servicetest.Fetch(t, r.Addr+"/readyz", "").Status)
+	r.AwaitLog(t, "refuses this client")
+	assert.Contains(t, servicetest.Fetch(t, r.Addr+"/readyz", "").Body, `"code":503,"message":"this replica's password`)
 }
 
 func TestRedisURLs(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/fallback"
+	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/plainredis"
 	"github.com/ratelimit/ratelimit/override"
 	"github.com/ratelimit/ratelimit/redislimit"
@@ -44,17 +45,24 @@ func (c *serveCmd) followOverrides(s *service, client redis.UniversalClient) *ov
 	return table
 }
 
-// readiness says why this replica should not be sent requests, if it should not. One that does
-// not know the size of the fleet would take every limit for itself if Redis is down.
+// readiness says why this replica should not be sent requests, if it should not. One that does not know
+// the size of the fleet would take every limit for itself if Redis is down. A wrong password must stop a rollout.
 func (c *serveCmd) readiness(s *service, shared *fallback.Store) func() error {
 	return func() error {
-		switch {
-		case s.isStopping():
+		if s.isStopping() {
 			return errors.New("this replica is stopping")
-		case shared != nil && c.Instances == 0 && !shared.Status().Counted:
-			return errors.New("this replica has not reached Redis yet; give --instances to start without it")
+		} else if shared == nil {
+			return nil
 		}
-		return nil
+		switch status := shared.Status(); {
+		case status.Counted:
+			return nil
+		case errors.Is(status.Cause, fault.ErrRefused):
+			return errors.New("this replica's password or ACL is refused by Redis")
+		case c.Instances > 0 && status.Degraded:
+			return nil
+		}
+		return errors.New("this replica has not reached Redis yet; give --instances to start without it")
 	}
 }
 

@@ -1,4 +1,7 @@
-# docs/kubernetes.md has the steps. image.repository, image.tag and a Redis are required.
+# docs/kubernetes.md has the steps. image.repository, image.tag, a Redis and some limits are required.
+
+# Names the Deployment and the Service. By default they are named after the release.
+fullnameOverride: ""
 
 image:
   repository: ""
@@ -9,10 +12,11 @@ imagePullSecrets: []
 replicaCount: 2
 
 # The policy's text: --set-file policy=policy.yaml. Replicas reload it without a restart.
-policy: |
-  limits: []
+policy: ""
+# Or a ConfigMap of your own, with the key policy.yaml.
+policyConfigMap: ""
 
-# Files of envoyproxy/ratelimit, by name. With any, Envoy's gRPC service is on port 8081.
+# Files of envoyproxy/ratelimit, by name: --set-file 'envoyFiles.shop\.yaml=shop.yaml'. With any, Envoy's gRPC service is on port 8081.
 envoyFiles: {}
 
 redis:
@@ -34,7 +38,7 @@ adminTokenSecret: {name: "", key: token}
 # A kubernetes.io/tls Secret, for HTTPS and gRPC. A renewed certificate needs no restart.
 tlsSecret: ""
 
-# Addresses and ranges of the proxies that may use forward auth.
+# Addresses and ranges of the proxies that may use forward auth, which needs no token: --set 'trustedProxies={10.0.3.0/24}'.
 trustedProxies: []
 
 # Write denied requests to standard output.
@@ -49,6 +53,14 @@ resources:
   requests: {cpu: 250m, memory: 256Mi}
   limits: {memory: 512Mi}
 
+# On OpenShift, set runAsUser and runAsGroup to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+
+serviceAccountName: ""
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}
@@ -70,11 +82,14 @@ autoscaling:
 serviceMonitor:
   enabled: false
   interval: 30s
+  # Those that your Prometheus selects by. kube-prometheus-stack wants {release: ITS-RELEASE}.
   labels: {}
+  # The text of a rules file, for a PrometheusRule: --set-file serviceMonitor.rules=deploy/alerts.yaml.
+  rules: ""
 
 # Who may connect, as lists of NetworkPolicy peers. An empty list admits nobody.
 networkPolicy:
   enabled: false
-  callers: [{podSelector: {}}]
+  callers: [{podSelector: {}}] # this namespace only; add an ingress controller's
   scrapers: []
   operators: []

@@ -1,5 +1,6 @@
 {{- define "ratelimitd.name" -}}
-{{- ternary .Release.Name (printf "%s-ratelimitd" .Release.Name) (contains "ratelimitd" .Release.Name) | trunc 56 | trimSuffix "-" -}}
+{{- $ofRelease := ternary .Release.Name (printf "%s-ratelimitd" .Release.Name) (contains "ratelimitd" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $ofRelease | trunc 54 | trimSuffix "-" -}}
 {{- end -}}
 
 {{- define "ratelimitd.selector" -}}
@@ -18,6 +19,12 @@ name: {{ include "ratelimitd.name" . }}
 namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "ratelimitd.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "ratelimitd.image" -}}
+{{- $repository := required "image.repository is required: build the Dockerfile, and push it to your registry" .repository -}}
+{{- $tag := required "image.tag is required" .tag -}}
+{{ $repository }}:{{ ternary $tag (int64 $tag) (kindIs "string" $tag) }}
 {{- end -}}
 
 {{/* The ports that other pods can reach, by name. */}}

@@ -13,10 +13,10 @@
 {{- if .Values.envoyFiles }}
 - --envoy-config=/etc/ratelimitd/envoy
 - --grpc-listen=:8081
+- --grpc-max-connection-age=5m
 {{- end }}
-{{- with .Values.trustedProxies }}
-- {{ printf "--trusted-proxies=127.0.0.0/8,::1,%s" (join "," .) | quote }}
-{{- end }}
+{{- /* Loopback is not trusted, because a mesh's sidecar hands on every pod's requests from there. No Unix socket is open. */}}
+- {{ printf "--trusted-proxies=%s" (join "," .Values.trustedProxies | default "unix") | quote }}
 {{- if .Values.tlsSecret }}
 - --tls-cert=/etc/ratelimitd/tls/tls.crt
 - --tls-key=/etc/ratelimitd/tls/tls.key
@@ -62,7 +62,7 @@
 
 {{/* Each is mounted whole, under /etc/ratelimitd. Kubernetes would not update a single file. */}}
 {{- define "ratelimitd.volumes" -}}
-- {name: policy, configMap: {name: {{ include "ratelimitd.name" . }}}}
+- {name: policy, configMap: {name: {{ .Values.policyConfigMap | default (include "ratelimitd.name" .) | quote }}}}
 {{- if .Values.envoyFiles }}
 - {name: envoy, configMap: {name: {{ include "ratelimitd.name" . }}-envoy}}
 {{- end }}

@@ -20,12 +20,8 @@ spec:
       terminationGracePeriodSeconds: 30
       automountServiceAccountToken: false
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
-      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      securityContext: {{ toJson .Values.podSecurityContext }}
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "serviceAccountName" }}
       {{- with get $.Values $field }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
@@ -39,7 +35,7 @@ spec:
               {{- include "ratelimitd.selector" . | nindent 14 }}
       containers:
         - name: ratelimitd
-          image: "{{ required "image.repository is required: build the Dockerfile, and push it to your registry" .Values.image.repository }}:{{ required "image.tag is required" .Values.image.tag }}"
+          image: {{ include "ratelimitd.image" .Values.image | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- include "ratelimitd.args" . | nindent 12 }}

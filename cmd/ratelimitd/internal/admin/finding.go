@@ -28,8 +28,8 @@ type finding struct {
 	// DependsOn is set if only Used is certain, because an attribute that is not known decides the rest.
 	DependsOn *policy.Question `json:"depends_on,omitzero"`
 	// Assumes is set if such an attribute was taken from the last denied request. It may have changed since.
-	Assumes *policy.Question `json:"assumes,omitzero"`
-	Denied  *shownDenial     `json:"denied,omitzero"`
+	Assumes *assumption  `json:"assumes,omitzero"`
+	Denied  *shownDenial `json:"denied,omitzero"`
 }
 
 type shownKey struct {

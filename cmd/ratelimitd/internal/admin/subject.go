@@ -28,9 +28,16 @@ type subject struct {
 	everyone bool // the limit has no key
 
 	source, why string
-	// question is what must be known to be sure of limit. assumed is one that a denied request has answered.
-	question, assumed *policy.Question
-	denial            *figures.Denial
+	question    *policy.Question // what must be known to be sure of limit
+	assumed     *assumption
+	denial      *figures.Denial
+}
+
+// assumption is an attribute that was taken from a denied request.
+type assumption struct {
+	Attribute string   `json:"attribute"`
+	Value     string   `json:"value"` // "" if the request lacked it
+	Choices   []string `json:"choices"`
 }
 
 func (sub *subject) name() string { return sub.base.Name() }
@@ -146,10 +153,12 @@ func (s *server) byKey(name, key string, said policy.Partial, denied *figures.De
 		maps.Copy(attributes, known.Attributes)
 		return rule.For(rule.KeyOf(own), policy.Partial{Attributes: attributes, Absent: known.Absent})
 	}
-	x, question, err := given(s.knownOf(denied, said))
+	known := s.knownOf(denied, said)
+	x, question, err := given(known)
 	sub := subjectOf(&x)
-	if sub.question = question; question == nil {
-		_, sub.assumed, _ = given(said)
+	sub.question = question
+	if _, answered, _ := given(said); question == nil && answered != nil {
+		sub.assumed = &assumption{answered.Attribute, known.Attributes[answered.Attribute], answered.Values}
 	}
 	return sub, api.BadRequest(err)
 }

@@ -45,9 +45,9 @@ export function fillFinding(row, f, actions) {
   $(".meter", row).hidden = !measured;
   $(".meter i", row).style.width = `${f.capacity ? 100 * (1 - f.remaining / f.capacity) : 100}%`;
 
-  const { attribute, values } = f.depends_on ?? f.assumes ?? { values: [] };
-  const lead = f.assumes ? `This goes by their ${attribute} when last denied. If it is now ` : "";
-  const answers = values.map((value) => [value, () => actions.answer(attribute, value)]);
+  const { attribute, value, choices = [], values = choices } = f.depends_on ?? f.assumes ?? {};
+  const lead = f.assumes ? `When last denied they had ${value ? `the ${attribute} ${keyText(value)}` : `no ${attribute}`}. If it is now ` : "";
+  const answers = values.map((other) => [other, () => actions.answer(attribute, other)]);
   showChoices($(".choices", row), lead, attribute ? [...answers, ["something else", () => actions.answer(attribute, "")]] : []);
 
   $(".reset", row).disabled = !hasUsage(f);
