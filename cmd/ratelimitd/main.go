@@ -41,8 +41,8 @@ func main() {
 type versionCmd struct{}
 
 func (versionCmd) Run() error {
-	fmt.Println(version())
-	return nil
+	_, err := fmt.Println(version())
+	return err
 }
 
 func version() string {

@@ -95,5 +95,7 @@ func TestAConnectionAcceptedAtTheLastMomentIsServed(t *testing.T) {
 		answer, _ := io.ReadAll(conn)
 		return strings.HasPrefix(string(answer), "HTTP/1.1 200")
 	}
-	assert.True(t, servedLast() || servedLast() || servedLast(), "a noisy machine may take too long once")
+	for tries := 1; !servedLast(); tries++ {
+		require.Less(t, tries, 3, "a noisy machine may take too long, but not each time")
+	}
 }

@@ -47,7 +47,7 @@ export function fillFinding(row, f, actions) {
 
   const { attribute, value, choices = [], values = choices } = f.depends_on ?? f.assumes ?? {};
   const lead = f.assumes ? `When last denied they had ${value ? `the ${attribute} ${keyText(value)}` : `no ${attribute}`}. If it is now ` : "";
-  const answers = values.map((other) => [other, () => actions.answer(attribute, other)]);
+  const answers = values.filter((other) => other !== value).map((other) => [other, () => actions.answer(attribute, other)]);
   showChoices($(".choices", row), lead, attribute ? [...answers, ["something else", () => actions.answer(attribute, "")]] : []);
 
   $(".reset", row).disabled = !hasUsage(f);
