@@ -41,8 +41,8 @@ func (t *Ticket) end(ctx context.Context, terms []term) (err error) {
 		t.endings = make([]ending, len(t.claims))
 	}
 
-	var ops []Op
-	var places []int
+	r := newRound(t.limiter)
+	defer r.release()
 	for i := range t.endings {
 		e := &t.endings[i]
 		if e.answer != nil {
@@ -51,22 +51,24 @@ func (t *Ticket) end(ctx context.Context, terms []term) (err error) {
 		if e.done || e.answer != nil || e.lost != nil {
 			continue
 		}
-		switch op, needed := t.endingOp(i, terms[i]); {
+		switch needed := t.needsEnding(i, terms[i]); {
 		case needed && !t.isStale(i):
-			ops, places = append(ops, op), append(places, i)
+			t.writeEnding(r.open(t, VerbRefund, 0), i, terms[i])
+			r.places = append(r.places, i)
 		case needed && (terms[i].cost != t.claims[i].cost || terms[i].reset):
 			e.lost = invalid("ticket: it is over a day old, so its charge under %q stands", t.claims[i].limit.Name())
 		default:
 			e.done = true
 		}
 	}
-	if len(ops) > 0 {
+	if len(r.ops) > 0 {
 		t.Repeat = true // until a claim turns out not to have been ended
-		t.limiter.do(ctx, ops)
+		t.limiter.do(ctx, r.ops)
 	}
-	deadline := time.Now().Add(lateAnswer)
-	for n, i := range places {
-		if err = cmp.Or(err, t.noteEnding(i, &ops[n])); t.endings[i].answer != nil {
+	var deadline time.Time
+	for n, i := range r.places {
+		if err = cmp.Or(err, t.noteEnding(i, &r.ops[n])); t.endings[i].answer != nil {
+			deadline = cmp.Or(deadline, time.Now().Add(lateAnswer))
 			t.awaitEnding(i, time.After(time.Until(deadline)))
 		}
 	}
@@ -78,16 +80,22 @@ func (t *Ticket) isStale(i int) bool {
 	return t.id != 0 && t.claims[i].limit.Calendar() != 0 && time.Since(time.Unix(t.issued, 0)) > calendarTicketLife
 }
 
-// endingOp returns what brings the i'th claim to its real cost.
-func (t *Ticket) endingOp(i int, how term) (op Op, needed bool) {
-	c, d, cost := t.claims[i], t.decisions[i], how.cost
-	if c.isForSlots() { // a holder can be freed only once, so this needs no mark
-		return Op{Verb: VerbRefund, Claims: []Claim{c}, Decisions: []Decision{d}}, t.holdsSlotsOf(i)
+// needsEnding reports whether the store must be told of the i'th claim's ending.
+func (t *Ticket) needsEnding(i int, how term) bool {
+	if t.claims[i].isForSlots() {
+		return t.holdsSlotsOf(i)
 	}
-	if !t.holds(i) || cost == c.cost && !how.reset && t.id == 0 {
-		return Op{}, false
+	hasTravelled := t.id != 0
+	return t.holds(i) && (how.cost != t.claims[i].cost || how.reset || hasTravelled)
+}
+
+// writeEnding makes an empty refund into what brings the i'th claim to its real cost.
+func (t *Ticket) writeEnding(op *Op, i int, how term) {
+	c, d, cost := t.claims[i], &t.decisions[i], how.cost
+	if op.Claims, op.Decisions = append(op.Claims, c), append(op.Decisions, *d); c.isForSlots() {
+		return // a holder can be freed only once, so this needs no mark
 	}
-	op = Op{Verb: VerbRefund, Claims: []Claim{c.N(c.cost - cost)}, Decisions: []Decision{d}}
+	op.Claims[0] = c.N(c.cost - cost)
 	markLife := max(d.ResetAfter, time.Minute)
 	switch booked := d.Delay > 0 || c.limit.Algorithm().IsQueue(); {
 	case how.reset:
@@ -109,7 +117,6 @@ func (t *Ticket) endingOp(i int, how term) (op Op, needed bool) {
 		mark := c.Under(MustLimit(Spec{Name: name, Algorithm: LeakyBucket, Count: 1, Period: time.Second, Burst: maxCount})).N(seconds)
 		op.Once, op.Claims, op.Decisions = true, slices.Insert(op.Claims, 0, mark), slices.Insert(op.Decisions, 0, Decision{})
 	}
-	return op, true
 }
 
 // noteEnding takes in what became of the i'th claim's operation, and returns an error that a retry may cure.

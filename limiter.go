@@ -107,7 +107,9 @@ func (l *Limiter) Refund(ctx context.Context, d Decision, claims ...Claim) error
 	if err := validateClaims(claims); err != nil {
 		return err
 	}
-	op := Op{Verb: VerbRefund}
+	r := newRound(l)
+	defer r.release()
+	op := r.open(nil, VerbRefund, 0)
 	for _, c := range claims {
 		if charge, ok := d.chargeFor(c); ok {
 			op.Claims, op.Decisions = append(op.Claims, c), append(op.Decisions, charge)
@@ -115,7 +117,7 @@ func (l *Limiter) Refund(ctx context.Context, d Decision, claims ...Claim) error
 	}
 	switch {
 	case len(op.Claims) > 0:
-		return l.Do(ctx, []Op{op})
+		return l.Do(ctx, r.ops)
 	case d.Receipt.Cost > 0:
 		return invalid("Refund: the decision charged none of these claims; it is for another key or limit, or it has been serialised")
 	}

@@ -115,10 +115,11 @@ func (r *round) release() {
 }
 
 // open begins an operation, reusing the memory of an old one.
-func (r *round) open(t *Ticket, verb Verb, maxDelay time.Duration) {
+func (r *round) open(t *Ticket, verb Verb, maxDelay time.Duration) *Op {
 	r.ops, r.tickets = slices.Grow(r.ops, 1)[:len(r.ops)+1], append(r.tickets, t)
 	op := &r.ops[len(r.ops)-1]
 	*op = Op{Verb: verb, MaxDelay: max(maxDelay, 0), Claims: op.Claims[:0], Decisions: op.Decisions[:0]}
+	return op
 }
 
 // add puts a claim in the last operation, for one of its ticket's decisions.
