@@ -485,3 +485,19 @@ func TestAStoreOwesUntilItHasPaid(t *testing.T) {
 		assert.Equal(f, 1, f.used(l.For("4999")))
 	})
 }
+
+// Calls that were held up are charged at the thaw, and then moved to their own time.
+func TestCallsThatAFreezeHeldUpCountOnce(t *testing.T) {
+	for range 200 { // the order at the thaw is the scheduler's
+		withFleet(t, 1, func(f *fleet) {
+			c := newLimit(ratelimit.SlidingLog, 5, time.Second).For("k")
+			f.primary.Pause(1950 * time.Millisecond)
+			var calls sync.WaitGroup
+			for call := range 12 {
+				calls.Go(func() { assert.True(f, f.allow(f.instances[0], c).Allowed, "call %d", call) })
+				time.Sleep(300 * time.Millisecond)
+			}
+			calls.Wait()
+		})
+	}
+}

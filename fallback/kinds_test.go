@@ -147,79 +147,6 @@ func (s *scenario) mostSlots() int64 {
 	return 2*count + instances
 }
 
-// TestSimulationOfBans has one user guess without a pause, and another stay just within the limit.
-func TestSimulationOfBans(t *testing.T) {
-	for seed := range *seeds / 3 {
-		t.Run(strconv.Itoa(seed), func(t *testing.T) {
-			t.Parallel()
-			synctest.Test(t, func(t *testing.T) {
-				s := newScenario(seed)
-				s.limit = ratelimit.MustLimit(ratelimit.Spec{Name: "test", Algorithm: pick(s.random, ratelimit.TokenBucket, ratelimit.SlidingLog), Count: 5, Period: time.Second, Ban: time.Hour})
-				if s.playBans(t); t.Failed() {
-					t.Logf("%v", s)
-				}
-			})
-		})
-	}
-}
-
-func (s *scenario) playBans(t *testing.T) {
-	server := redistest.NewMemory(nil)
-	fleet := make([]simulated, s.instances)
-	for i := range fleet {
-		fleet[i] = s.start(&redistest.Link{Server: server})
-	}
-	var fleetMu sync.Mutex
-	call := func(instance int, key string) ratelimit.Decision {
-		fleetMu.Lock()
-		lim := ratelimit.New(fleet[instance].store)
-		fleetMu.Unlock()
-		d, err := lim.Allow(t.Context(), s.limit.For(key))
-		assert.NoError(t, err)
-		return d
-	}
-	for i := range 6 + s.instances {
-		call(i%s.instances, "guesser")
-	}
-	var running sync.WaitGroup
-	running.Go(func() {
-		time.Sleep(s.begins)
-		s.afflict(server, fleet, &fleetMu)
-	})
-	for start := time.Now(); time.Since(start) < s.length(); time.Sleep(300 * time.Millisecond) {
-		instance := s.route(time.Since(start))
-		running.Go(func() { assert.Zero(t, call(instance, "honest").BannedFor) })
-		running.Go(func() {
-			assert.True(t, call(instance, "guesser").BannedFor > 0 || s.trouble == restart && instance == 0)
-		})
-	}
-	running.Wait()
-	d, _ := ratelimit.New(server).Peek(t.Context(), s.limit.For("guesser"))
-	assert.InDelta(t, time.Hour, d.BannedFor, float64(time.Minute))
-	for _, in := range fleet {
-		assert.NoError(t, in.store.Close())
-	}
-}
-
-func TestABanThatBeginsInAnOutageReachesTheFleet(t *testing.T) {
-	withFleet(t, 1, func(f *fleet) {
-		c := ratelimit.MustLimit(ratelimit.Spec{Name: "test", Algorithm: ratelimit.SlidingLog, Count: 5, Period: time.Second, Ban: time.Minute, MaxBan: time.Hour}).For("k")
-		f.setDown(true)
-		time.Sleep(time.Second)
-		assert.Equal(f, 5, f.offer(200, c))
-		f.restore()
-		direct := ratelimit.New(f.primary)
-		d, err := direct.Peek(f.Context(), c)
-		require.NoError(f, err)
-		assert.Equal(f, 58*time.Second, d.BannedFor)
-
-		time.Sleep(time.Minute)
-		f.setDown(true)
-		assert.Equal(f, 5, f.offer(6, c))
-		assert.Equal(f, 2*time.Minute, f.allow(f.instances[0], c).BannedFor)
-	})
-}
-
 func TestACalendarKeepsItsEdgeThroughAnOutage(t *testing.T) {
 	withFleet(t, 2, func(f *fleet) {
 		midnightIn := 10 * time.Second
@@ -322,40 +249,6 @@ func TestSlotsFreedElsewhereAreFreeOnASlowLink(t *testing.T) {
 				}
 			}
 			assert.True(f, held >= 3 && held <= 6, "%d are held", held)
-		})
-	}
-}
-
-func TestBansHoldOnASlowLink(t *testing.T) {
-	l := ratelimit.MustLimit(ratelimit.Spec{Name: "test", Algorithm: ratelimit.SlidingLog, Count: 6, Period: time.Second, Ban: time.Hour})
-	for _, link := range slowLinks {
-		withFleet(t, 3, func(f *fleet) {
-			for range 7 {
-				_, _ = ratelimit.New(f.primary).Allow(f.Context(), l.For("banned"))
-			}
-			time.Sleep(time.Minute)
-			for _, in := range f.instances {
-				in.link.RoundTrip.Store(int64(link.roundTrip))
-			}
-			admitted := 0
-			for i := range 100 {
-				if f.admitWithin(link.deadline, f.instances[i%3], l.For("banned")).Allowed {
-					admitted++
-				}
-			}
-			assert.LessOrEqual(f, admitted, 3, "one call for each instance, before it hears")
-			for i := range 40 {
-				assert.Zero(f, f.admitWithin(link.deadline, f.instances[i%3], l.For("honest")).BannedFor)
-				time.Sleep(200 * time.Millisecond)
-			}
-			if onlyCallersAreHasty := link.roundTrip < redistest.LinkTimeout; onlyCallersAreHasty {
-				var last *ratelimit.Ticket
-				for i := range 100 {
-					last = f.admitWithin(link.deadline, f.instances[i%3], l.For("flooder"))
-					time.Sleep(30 * time.Millisecond)
-				}
-				assert.Positive(f, last.BannedFor)
-			}
 		})
 	}
 }

@@ -29,6 +29,9 @@ type sighting struct {
 func (s *Store) answered(ctx context.Context, op *ratelimit.Op, claims []ratelimit.Claim) {
 	lost := false
 	for i, c := range claims {
+		if op.Verb.Decides() && beginsBan(c, &op.Decisions[i]) {
+			s.confirmBan(ctx, c, &op.Decisions[i])
+		}
 		seen := sighting{verb: op.Verb, claim: c, decision: &op.Decisions[i], awaited: true}
 		if s.observe(seen) {
 			lost = s.investigate(ctx, seen, false) || lost
@@ -72,7 +75,7 @@ func (s *Store) observe(seen sighting) (contradicts bool) {
 		h.observeSlots(seen, votes, instances)
 	case seen.verb == ratelimit.VerbReset:
 		h.known, h.ledger = next, nil
-	case h.isLost() || s.shards.stateOf(c) == recovering:
+	case h.isLost() || s.shards.stateOf(c) != up:
 		// The reading lacks what is yet to be paid, so what was known stands.
 		if seen.awaited && next.Cost > 0 {
 			h.open(s.clock.now()).add(c.Limit(), float64(next.Cost), told, next.At)

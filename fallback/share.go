@@ -57,7 +57,7 @@ func (s *Store) weigh(op *ratelimit.Op, withinShare bool, charge func(j *judge, 
 				scale = book.scale
 			}
 			j.bases[i] = j.test(h.record, c, scale, d)
-			lastIsOver = !d.Allowed && withinShare && scale == 1 // a share's denial does not show that a key is over its limit
+			lastIsOver = !d.Allowed && withinShare && scale == 1 && j.isOverHere(h.record, c)
 		}
 		fits = fits && op.Decisions[i].Allowed
 	}
