@@ -51,8 +51,8 @@ func (s *Shard[V]) victim(now int64) int {
 	if n > 0 { // starting at random spreads ties
 		start = rand.IntN(n)
 	}
-	for i := start; i < min(start+lookAhead, n); i++ {
-		if s.entries[i].rank.until < now-linger {
+	for step := range min(lookAhead, n) { // round the end, where the newest entries are
+		if i := (start + step) % n; s.entries[i].rank.until < now-linger {
 			return i
 		}
 	}
