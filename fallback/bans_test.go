@@ -165,3 +165,20 @@ func TestUsageThatAnotherInstanceRestoredBansNobody(t *testing.T) {
 		})
 	}
 }
+
+func TestABanHoldsAsSoonAsALateAnswerShowsIt(t *testing.T) {
+	c := ratelimit.MustLimit(ratelimit.Spec{Name: "test", Algorithm: ratelimit.SlidingLog, Count: 6, Period: time.Second, Ban: time.Hour}).For("k")
+	for range 20 { // who pays for the first call is the scheduler's choice
+		withFleet(t, 1, func(f *fleet) {
+			for range 7 {
+				_, _ = ratelimit.New(f.primary).Allow(f.Context(), c)
+			}
+			time.Sleep(5 * time.Second)
+			in := f.instances[0]
+			in.link.RoundTrip.Store(int64(150 * time.Millisecond))
+			require.True(f, f.allow(in, c).Allowed, "released after 100 ms, before it hears")
+			time.Sleep(60 * time.Millisecond)
+			require.Positive(f, f.allow(in, c).BannedFor)
+		})
+	}
+}

@@ -174,8 +174,11 @@ func (s *Store) reconcileLater(op *ratelimit.Op, pending *ratelimit.Pending) {
 			if inDoubt := algo.IsBan(c) && heldUp && s.doubtBan(c, &here.Decisions[i], seen.decision); !inDoubt && s.observe(seen) {
 				s.investigate(s.running, seen, true)
 			}
-			// On a slow link the payer is always mid-payment, and until this goes, others are denied the units.
-			if sh.state.Load() == up && !isBlock(c) {
+		}
+		// On a slow link the payer is always mid-payment, and until this goes, others are denied the units.
+		// It takes a round trip, so the whole answer is taken in first.
+		for _, c := range here.Claims {
+			if sh := s.shards.of(c); sh.state.Load() == up && !isBlock(c) {
 				s.send(s.running, sh, s.collect(nil, c))
 			}
 		}
