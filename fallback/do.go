@@ -90,13 +90,13 @@ func (s *Store) answerHere(ctx context.Context, op *ratelimit.Op) (answered bool
 	}
 
 	s.withholdBans(op)
-	ahead := s.addFlight(op, 1)
-	withinShare := state == recovering && s.mode == LocalShare
-	if op.Verb == ratelimit.VerbCharge || !ahead && !withinShare {
+	missesOurs, missesOthers := s.beginFlight(op)
+	withinShare := (state == recovering || missesOthers) && s.mode == LocalShare
+	if op.Verb == ratelimit.VerbCharge || !missesOurs && !withinShare {
 		return false
 	}
 	// The primary is missing usage that this instance knows of, or that others have yet to pay.
-	s.addFlight(op, -1)
+	s.abortFlight(op, false)
 	s.weigh(op, withinShare, func(_ *judge, h held, i int) { h.flight += op.Claims[i].Cost() })
 	if split.Passed(op) {
 		return false
@@ -107,33 +107,12 @@ func (s *Store) answerHere(ctx context.Context, op *ratelimit.Op) (answered bool
 	return true
 }
 
-// flightOf returns what a claim adds to its key while the primary decides.
-func flightOf(verb ratelimit.Verb, c ratelimit.Claim) int64 {
-	if verb == ratelimit.VerbAllow || verb == ratelimit.VerbCharge {
-		return c.Cost()
-	}
-	return 0
-}
-
-// addFlight adds op to what is in flight, or with a sign of -1 takes it away. It reports
-// whether any of the keys has usage that the primary would miss.
-func (s *Store) addFlight(op *ratelimit.Op, sign int64) (ahead bool) {
-	for _, c := range op.Claims {
-		if !isBlock(c) {
-			h := s.lock(c)
-			h.flight = max(h.flight+sign*flightOf(op.Verb, c), 0)
-			ahead = ahead || h.ledger.isAhead() || h.slots.isAhead()
-			h.unlock()
-		}
-	}
-	return ahead
-}
-
 // unanswered decides what becomes of an operation that the primary failed.
 func (s *Store) unanswered(op *ratelimit.Op, attempt int64) {
 	err := op.Err
-	s.addFlight(op, -1)
 	released := errors.Is(err, ratelimit.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded)
+	busy := errors.Is(err, ratelimit.ErrBusy)
+	s.abortFlight(op, released && !busy)
 	if released {
 		s.shards.blame(op).failed(attempt, err)
 	}
@@ -143,7 +122,7 @@ func (s *Store) unanswered(op *ratelimit.Op, attempt int64) {
 	switch {
 	case op.Verb.TakesBack():
 		s.takeBackLater(op, pending, ran)
-	case op.Verb == ratelimit.VerbAllow && errors.Is(err, ratelimit.ErrBusy):
+	case op.Verb == ratelimit.VerbAllow && busy:
 		op.Err = nil
 		DenyAll.answer(op)
 	case released:

@@ -64,7 +64,7 @@ func (s *Store) observe(seen sighting) (contradicts bool) {
 	h := s.lock(c)
 	defer h.unlock()
 	if seen.awaited {
-		h.flight = max(h.flight-flightOf(seen.verb, c), 0)
+		h.land(seen.verb, c)
 	}
 	if h.known.At == 0 {
 		s.shards.of(c) // so that the shard has a marker

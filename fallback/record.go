@@ -15,6 +15,8 @@ type record struct {
 	limit  *ratelimit.Limit // of the latest call
 	flight int64            // units whose callers are waiting for the primary
 	ledger *ledger          // nil while the primary knows everything
+	// releasedAt is when a caller was last released, or 0 if one has been answered in time since.
+	releasedAt int64
 
 	known    algo.Reading
 	traffic  traffic
@@ -75,7 +77,7 @@ func (r *record) open(now int64) *ledger {
 	return r.ledger
 }
 
-// sketch draws the key's usage, with each unit in the ledger counting scale times.
+// sketch draws the key's usage, with each unit in the ledger or in flight counting scale times.
 func (r *record) sketch(k *algo.Sketch, scale float64, now int64) {
 	kind := algo.Of(r.limit)
 	k.Start(r.limit, now)
@@ -86,7 +88,7 @@ func (r *record) sketch(k *algo.Sketch, scale float64, now int64) {
 		g := &r.ledger.grants[i]
 		k.Add(g.total()*scale, g.until)
 	}
-	k.Add(float64(r.flight), kind.Expiry(r.limit, &ratelimit.Receipt{At: now}))
+	k.Add(float64(r.flight)*scale, kind.Expiry(r.limit, &ratelimit.Receipt{At: now}))
 }
 
 // held is a record whose lock is held.

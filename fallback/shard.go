@@ -23,7 +23,7 @@ import (
 //	│ and the others have had their grace                         ▼ │
 //	└──────────────────────────────────────────────────────── recovering
 //
-// When it is up, the shard decides, and the share answers only a caller who was released.
+// When it is up, the shard decides, and the share answers only a caller who was released, and holds back those right behind.
 // When it is down, the share decides. When it is recovering, a call must pass both.
 const (
 	up int32 = iota

@@ -151,6 +151,40 @@ func TestAfterAPauseRedisHoldsWhatWasAdmitted(t *testing.T) {
 	})
 }
 
+// Calls that are waiting at the thaw may reach Redis before those that the shares have answered.
+func TestASpikeInAPauseIsNotAdmittedTwice(t *testing.T) {
+	tell(t, 100*day, []shape{{3, 120, bucket}, {2, 100, logged}, {5, 150, fixed}}, func(w *world, l *ratelimit.Limit, count int) {
+		w.burst(2*len(w.instances), l.For("warms up"))
+		var paused sync.WaitGroup
+		paused.Go(func() { w.pause(180 * ms) })
+		time.Sleep(5 * ms)
+		admitted := w.offer(10*count, 600*ms, w.atRandom(l.For("k"), 0)).allowed.Load()
+		paused.Wait()
+		w.Logf("admitted %d of %d", admitted, count)
+		assert.InDelta(w, count, admitted, float64(len(w.instances)))
+	})
+}
+
+func TestSoonAfterAPauseABurstHasTheWholeLimit(t *testing.T) {
+	tell(t, day, []shape{{3, 30, bucket}, {10, 50, logged}}, func(w *world, l *ratelimit.Limit, count int) {
+		var n tally
+		var calls sync.WaitGroup
+		w.burst(len(w.instances), l.For("warms up"))
+		time.Sleep(2 * time.Second)
+		calls.Go(func() { w.pause(150 * ms) })
+		time.Sleep(5 * ms)
+		w.call(w.Context(), 0, l.For("k"), &n)
+		calls.Wait()
+		w.setRoundTrip(10 * ms)
+		time.Sleep(110 * ms)
+		for range count - 1 {
+			calls.Go(func() { w.call(w.Context(), 0, l.For("k"), &n) })
+		}
+		calls.Wait()
+		w.assertDeniedUnder(&n, 0.01)
+	})
+}
+
 func TestStickyUsersKeepTheirWholeLimit(t *testing.T) {
 	shapes := []shape{{10, 10, bucket}, {4, 20, fixed}, {20, 10, logged}, {6, 10, sliding}, {3, 10, ratelimit.LeakyBucket}}
 	tell(t, time.Second, shapes, func(w *world, l *ratelimit.Limit, count int) {
