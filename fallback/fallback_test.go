@@ -86,11 +86,13 @@ type fleet struct {
 func withFleet(t *testing.T, size int, test func(f *fleet)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fleet{T: t, primary: redistest.NewMemory(nil)}
+		const offBeat = 500 * time.Microsecond // on fake time, a probe could otherwise share its instant with a loss and the charge before it
+		time.Sleep(offBeat)
 		for range size {
 			f.instances = append(f.instances, f.join(fallback.Options{}, false))
 		}
 		f.meet(newLimit(ratelimit.TokenBucket, 1, time.Second), f.instances...)
-		time.Sleep(time.Minute - 2*time.Second)
+		time.Sleep(time.Minute - 2*time.Second - offBeat)
 		test(f)
 	})
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// wake is how many microseconds after a caller's release the fleet's shares are taken to be still answering for the key.
-const wake = int64(150 * time.Millisecond / time.Microsecond)
+// wakeLasts is how many microseconds after a caller's release the fleet's shares are taken to be still answering for the key.
+const wakeLasts = int64(150 * time.Millisecond / time.Microsecond)
 
 // flightOf returns what a claim adds to its key while the primary decides.
 func flightOf(verb ratelimit.Verb, c ratelimit.Claim) int64 {
@@ -26,7 +26,7 @@ func (s *Store) beginFlight(op *ratelimit.Op) (missesOurs, missesOthers bool) {
 		}
 		h := s.lock(c)
 		ahead := h.ledger.isAhead() || h.slots.isAhead()
-		inWake := h.releasedAt != 0 && s.clock.now()-h.releasedAt < wake
+		inWake := h.releasedAt != 0 && s.clock.now()-h.releasedAt < wakeLasts
 		missesOurs = missesOurs || ahead
 		missesOthers = missesOthers || inWake && (ahead || h.flight > 0) // a lone call finds out whether the primary is back
 		h.flight += flightOf(op.Verb, c)

@@ -20,6 +20,8 @@ type grant struct {
 	arrived  atomic.Bool // the fields below are set
 	released chan struct{}
 	returned chan struct{} // closed when nothing is left of it, or of the key's earlier leases
+	// returnedAt is set by then.
+	returnedAt time.Duration
 
 	decision      ratelimit.Decision
 	sent, expires time.Duration
@@ -43,6 +45,7 @@ func (s *Store) refill(k *key, c ratelimit.Claim, now time.Duration) {
 			if s.hold(g, c); earlier != nil {
 				<-earlier.returned
 			}
+			g.returnedAt = s.now()
 		})
 	}
 }
@@ -60,16 +63,19 @@ func (s *Store) hold(g *grant, c ratelimit.Claim) {
 	g.decision = op.Decisions[0]
 	l, at := c.Limit(), g.decision.Receipt.At
 	life := time.Duration(min(algo.Of(l).StepEnd(l, at)-at-1, s.maxAge.Microseconds())) * time.Microsecond
-	if !g.decision.Degraded { // a share is too small to lease from, so that goes straight back
+	// A share is too small to lease from, and others may have used the room that was last heard of. Those go straight back.
+	if !g.decision.Degraded && leasable(l, g.decision.Remaining) >= 0 {
 		g.expires = g.sent + life
 	}
 	g.left.Store(c.Cost())
 	g.arrived.Store(true)
 
-	select {
-	case <-time.After(min(g.expires-s.now(), life)):
-	case <-g.released:
-	case <-s.closing:
+	if lasts := min(g.expires-s.now(), life); lasts > 0 {
+		select {
+		case <-time.After(lasts):
+		case <-g.released:
+		case <-s.closing:
+		}
 	}
 	if left := g.left.Swap(0); left > 0 { // if this fails they stay charged, which is the safe side
 		op.Verb, op.Claims[0] = ratelimit.VerbRefund, c.N(left)
@@ -77,13 +83,21 @@ func (s *Store) hold(g *grant, c ratelimit.Claim) {
 	}
 }
 
-// awaitReturn reports whether g was still out, and has now gone back.
-func (g *grant) awaitReturn(ctx context.Context, patience time.Duration) bool {
+// wasOut reports whether g, if there is one, may have held units at or after some time.
+func (g *grant) wasOut(since time.Duration) bool {
+	if g == nil {
+		return false
+	}
 	select {
 	case <-g.returned:
-		return false
+		return g.returnedAt >= since
 	default:
+		return true
 	}
+}
+
+// awaitReturn reports whether g has gone back in time.
+func (g *grant) awaitReturn(ctx context.Context, patience time.Duration) bool {
 	select {
 	case <-g.returned:
 		return true

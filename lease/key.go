@@ -23,7 +23,7 @@ type key struct {
 	remaining int64 // in the shared store, when last heard
 
 	current, next *grant // either may be nil; next may be on its way
-	newest        *grant // until it has been recalled
+	newest        *grant // the last to be sent for
 
 	demand, lastDemand demand // in this span of MaxAge, and the one before
 	spanEnd            time.Duration
@@ -58,12 +58,16 @@ func (k *key) spend(c ratelimit.Claim, now time.Duration, d *answer) bool {
 	return k.current.spend(c, now, d)
 }
 
-// letGo releases k's leases, and returns the newest, or nil.
-func (k *key) letGo() (newest *grant) {
+// letGo releases k's leases. If any has been out since some time, it returns the newest, and forgets a denial that they may have caused.
+func (k *key) letGo(since time.Duration) (newest *grant) {
 	k.current.release()
 	k.next.release()
-	newest, k.current, k.next, k.newest = k.newest, nil, nil, nil
-	return newest
+	k.current, k.next = nil, nil
+	if !k.newest.wasOut(since) {
+		return nil
+	}
+	k.denied = nil
+	return k.newest
 }
 
 // deny repeats a recent denial of the same cost or less.
@@ -115,13 +119,16 @@ func (k *key) count(cost int64, now, maxAge time.Duration) {
 	k.demand = demand{k.demand.calls + 1, min(k.demand.units+cost, ratelimit.MaxUsage)}
 }
 
+// leasable returns how far what remains of l is above its reserve.
+func leasable(l *ratelimit.Limit, remaining int64) int64 { return remaining - l.Capacity()/reserve }
+
 // wanted returns the size of the lease to ask for now, or 0.
 func (k *key) wanted(cost int64, now, maxAge time.Duration) int64 {
 	if k.next != nil || k.current != nil && !k.current.runningOut(now, maxAge) {
 		return 0
 	}
 	capacity, freed := k.limit.Capacity(), int64(algo.Rate(k.limit)*float64(maxAge.Microseconds()))
-	affordable := min((k.remaining-capacity/reserve)/caution, max(freed, capacity/trifle))
+	affordable := min(leasable(k.limit, k.remaining)/caution, max(freed, capacity/trifle))
 	size := min(max(k.demand.units, k.lastDemand.units), affordable)
 	if max(k.demand.calls, k.lastDemand.calls) < hotCalls || size < 2*cost {
 		return 0

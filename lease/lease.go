@@ -90,15 +90,16 @@ func (s *Store) QuickAllow(c ratelimit.Claim) (at, units, part int64, retry, mor
 // Do implements [ratelimit.Store].
 func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
 	var passed []*ratelimit.Op
+	began := s.now()
 	for i := range ops {
 		var a answer
 		op := &ops[i]
-		if isLoneAllow(op) && s.answer(op.Claims[0], !booksAhead(op), s.now(), &a) {
+		if isLoneAllow(op) && s.answer(op.Claims[0], !booksAhead(op), began, &a) {
 			op.Decisions[0] = a.decision(op.Claims[0])
 			continue
 		}
 		if op.Verb == ratelimit.VerbPeek {
-			s.recall(ctx, op)
+			s.recall(ctx, op, began)
 		}
 		passed = append(passed, op)
 	}
@@ -107,7 +108,7 @@ func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
 	// What this instance holds must not be the reason for a denial.
 	s.pass(ctx, slices.DeleteFunc(passed, func(op *ratelimit.Op) bool {
 		denied := op.Verb == ratelimit.VerbAllow && op.Err == nil && !split.Passed(op)
-		return !denied || !s.recall(ctx, op)
+		return !denied || !s.recall(ctx, op, began)
 	}))
 }
 
@@ -127,13 +128,13 @@ func (s *Store) pass(ctx context.Context, originals []*ratelimit.Op) {
 	}
 }
 
-// recall gives back this instance's leases on op's keys, and reports whether there were any.
-func (s *Store) recall(ctx context.Context, op *ratelimit.Op) (recalled bool) {
+// recall gives back this instance's leases on op's keys, and reports whether any has been out since some time.
+func (s *Store) recall(ctx context.Context, op *ratelimit.Op, since time.Duration) (recalled bool) {
 	for _, c := range op.Claims {
 		var newest *grant
 		shard, i := s.keys.Lock(table.KeyOf(c), false, 0)
 		if i >= 0 {
-			newest = shard.Value(i).letGo()
+			newest = shard.Value(i).letGo(since)
 		}
 		shard.Unlock()
 		if newest != nil {

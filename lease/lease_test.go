@@ -119,6 +119,31 @@ func TestAHotKeyRarelyReachesTheStoreAndUnspentUnitsGoBack(t *testing.T) {
 	})
 }
 
+func TestALeaseThatArrivesInTheLastQuarterGoesStraightBack(t *testing.T) {
+	for others, leased := range map[int]int{700: 4, 800: 0} {
+		withFleet(t, func(f *fleet) {
+			c := newLimit(ratelimit.FixedWindow, 1000, time.Second).For("k")
+			f.link.RoundTrip.Store(int64(10 * time.Millisecond))
+			f.offer(4, c) // the last sends for a lease
+			_, err := f.shared.Charge(f.Context(), c.N(int64(others)))
+			require.NoError(f, err)
+			time.Sleep(30 * time.Millisecond)
+			assert.Equal(f, 4+others+leased, f.used(c))
+		})
+	}
+}
+
+func TestALeaseThatGoesBackWhileADenialIsOnItsWayDeniesNobody(t *testing.T) {
+	withFleet(t, func(f *fleet) {
+		c := newLimit(ratelimit.FixedWindow, 1000, time.Second).For("k")
+		f.offer(4, c) // the last takes a lease of 4
+		time.Sleep(maxAge - 30*time.Millisecond)
+		f.link.RoundTrip.Store(int64(40 * time.Millisecond))
+		time.AfterFunc(time.Millisecond, func() { f.link.RoundTrip.Store(0) })
+		assert.True(f, f.allow(0, c.N(996)).Allowed)
+	})
+}
+
 func TestColdKeysAndStrictAlgorithmsGoStraightThrough(t *testing.T) {
 	withFleet(t, func(f *fleet) {
 		for i := range 300 {
