@@ -18,7 +18,8 @@ func (s *Store) testBan(j *judge, h held, c ratelimit.Claim, strike bool, d *rat
 	j.ask.After(strike)
 	j.ask.Settle(false, j.now, d)
 	if begins := d.Allowed && d.Used == ratelimit.BanInForce; begins {
-		h.known, h.open(j.now).lost = algo.ReadingOf(d), true
+		h.known = algo.ReadingOf(d)
+		h.open(j.now).noteLoss()
 		h.rank(d)
 		s.listIfOwing(h, c)
 	}

@@ -488,6 +488,20 @@ func TestAStoreOwesUntilItHasPaid(t *testing.T) {
 	})
 }
 
+func TestTheCallThatFindsALossIsHeldToWhatWasKnown(t *testing.T) {
+	for range 200 { // the payer races the caller
+		withFleet(t, 1, func(f *fleet) {
+			c := newLimit(ratelimit.TokenBucket, 5, 100*day).For("k")
+			require.Equal(f, 5, f.offer(5, c))
+			time.Sleep(100 * time.Microsecond)
+			f.primary.Empty()
+			require.Zero(f, f.offer(50, c))
+			time.Sleep(time.Second)
+			require.Equal(f, 5, f.used(c))
+		})
+	}
+}
+
 // Calls that were held up are charged at the thaw, and then moved to their own time.
 func TestCallsThatAFreezeHeldUpCountOnce(t *testing.T) {
 	for range 200 { // the order at the thaw is the scheduler's

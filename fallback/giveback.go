@@ -164,7 +164,7 @@ func (s *Store) resetHere(claims []ratelimit.Claim) {
 		if !isBlock(c) {
 			h := s.lock(c)
 			if h.known, h.slots = (algo.Reading{}), nil; h.ledger != nil {
-				h.ledger.grants, h.ledger.lost = nil, false
+				h.ledger.grants, h.ledger.lost, h.ledger.lostAgain = nil, false, false
 			}
 			h.unlock()
 		}

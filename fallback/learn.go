@@ -33,8 +33,8 @@ func (s *Store) answered(ctx context.Context, op *ratelimit.Op, claims []ratelim
 			s.confirmBan(ctx, c, &op.Decisions[i])
 		}
 		seen := sighting{verb: op.Verb, claim: c, decision: &op.Decisions[i], awaited: true}
-		if s.observe(seen) {
-			lost = s.investigate(ctx, seen, false) || lost
+		if heardAt, contradicts := s.observe(seen); contradicts {
+			lost = s.investigate(ctx, seen, heardAt, false) || lost
 		}
 	}
 	if lost && op.Verb.Decides() {
@@ -44,11 +44,11 @@ func (s *Store) answered(ctx context.Context, op *ratelimit.Op, claims []ratelim
 	}
 }
 
-// observe moves a record on to a sighting. If that contradicts the record, it reports so instead.
-func (s *Store) observe(seen sighting) (contradicts bool) {
+// observe moves a record on to a sighting. If that contradicts the record, it reports so instead, and what the record dated from.
+func (s *Store) observe(seen sighting) (heardAt int64, contradicts bool) {
 	c, d := seen.claim, seen.decision
 	if isBlock(c) {
-		return false
+		return 0, false
 	}
 	var votes *votes
 	if roll := s.census.note(c.Limit().Name()); roll != nil {
@@ -84,7 +84,7 @@ func (s *Store) observe(seen sighting) (contradicts bool) {
 		h.traffic.addLate(next.Cost)
 		h.tidy()
 	case seen.verb.Decides() && !seen.trusted && h.contradicts(next):
-		return true
+		return h.heardAt(), true
 	default:
 		if h.ledger != nil {
 			h.open(s.clock.now()) // grants have been draining behind the old reading
@@ -94,7 +94,7 @@ func (s *Store) observe(seen sighting) (contradicts bool) {
 			h.rank(d)
 		}
 	}
-	return false
+	return 0, false
 }
 
 // moveOn makes next the record's reading, and learns from the difference.
@@ -129,9 +129,9 @@ func (r *record) tidy() {
 	}
 }
 
-// investigate asks the marker why a sighting lacks usage, and reports whether the primary has lost it.
-// If the probe gets no answer, the record is left as it is, for a later one to judge.
-func (s *Store) investigate(ctx context.Context, seen sighting, patient bool) (lost bool) {
+// investigate asks the marker why a sighting lacks usage that was known at heardAt, and reports whether the primary
+// had lost it. The payer may have restored it since. If the probe gets no answer, the record is left as it is, for a later one to judge.
+func (s *Store) investigate(ctx context.Context, seen sighting, heardAt int64, patient bool) (lost bool) {
 	c, at := seen.claim, seen.decision.Receipt.At
 	sh := s.shards.of(c)
 	if late := s.probe(ctx, sh, at); late != nil && patient {
@@ -139,8 +139,8 @@ func (s *Store) investigate(ctx context.Context, seen sighting, patient bool) (l
 	}
 	health := sh.health()
 	h := s.lock(c)
-	if lost = h.predates(health.emptiedAt) || h.isLost(); lost {
-		h.open(s.clock.now()).lost = true
+	if lost = heardAt < health.emptiedAt || h.isLost(); lost {
+		h.open(s.clock.now()).noteLoss()
 		s.listIfOwing(h, c)
 	}
 	h.unlock()
@@ -171,8 +171,11 @@ func (s *Store) reconcileLater(op *ratelimit.Op, pending *ratelimit.Pending) {
 			sh := s.shards.of(c)
 			sh.answered(false)
 			seen := sighting{verb: here.Verb, claim: c, decision: &there.Decisions[i], late: sh.state.Load() == up}
-			if inDoubt := algo.IsBan(c) && heldUp && s.doubtBan(c, &here.Decisions[i], seen.decision); !inDoubt && s.observe(seen) {
-				s.investigate(s.running, seen, true)
+			if inDoubt := algo.IsBan(c) && heldUp && s.doubtBan(c, &here.Decisions[i], seen.decision); inDoubt {
+				continue
+			}
+			if heardAt, contradicts := s.observe(seen); contradicts {
+				s.investigate(s.running, seen, heardAt, true)
 			}
 		}
 		// On a slow link the payer is always mid-payment, and until this goes, others are denied the units.
@@ -225,7 +228,9 @@ func (s *Store) reconcile(here, there *ratelimit.Op, emptied bool) {
 				verb = ratelimit.VerbCancel
 			}
 			book.postpone(refundOf(verb, c, there.Decisions[i], 0))
-			book.lost = book.lost || emptied // raising that came before this refund would fall short
+			if emptied { // raising that came before this refund would fall short
+				book.noteLoss()
+			}
 		}
 		s.listIfOwing(h, c)
 		h.unlock()

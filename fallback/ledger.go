@@ -33,11 +33,12 @@ const (
 
 // ledger is what has happened to a key here, that the primary's last reading does not show.
 type ledger struct {
-	grants   []grant         // that still count, oldest first
-	returns  []pendingReturn // that the primary is to be sent
-	lost     bool            // the primary has lost the usage that is known here
-	listed   bool            // for payment
-	slotsDue bool            // some of the record's holdings are
+	grants    []grant         // that still count, oldest first
+	returns   []pendingReturn // that the primary is to be sent
+	lost      bool            // the primary has lost the usage that is known here
+	lostAgain bool            // and a raise that is on its way may not make up for it
+	listed    bool            // for payment
+	slotsDue  bool            // some of the record's holdings are
 
 	scale  float64 // of the share, at the last decision
 	unused float64 // of the share's rate since the ledger was opened; negative after a burst
@@ -169,6 +170,8 @@ func (b *ledger) dropTold() {
 	}
 	b.grants = slices.DeleteFunc(b.grants, func(g grant) bool { return g.isSpent() })
 }
+
+func (b *ledger) noteLoss() { b.lost, b.lostAgain = true, true }
 
 // isEmpty reports whether nothing that was granted here still counts.
 func (b *ledger) isEmpty() bool { return b == nil || b.sum(told, sent, owed, forced) < crumb }

@@ -91,8 +91,8 @@ func (s *Store) markLost(sh *shard, emptiedAt int64) {
 		now := s.clock.now()
 		for r := range part.All() {
 			counts := (r.known.Until > now || r.ledger != nil) && r.slots == nil // holders come back as they renew
-			if counts && r.predates(emptiedAt) && s.shards.nameOf(r.claim.Key()) == name {
-				r.open(now).lost = true
+			if counts && r.heardAt() < emptiedAt && s.shards.nameOf(r.claim.Key()) == name {
+				r.open(now).noteLoss()
 				s.list(r, r.claim.Under(r.limit).N(1))
 				keys++
 			}
@@ -143,6 +143,7 @@ func (s *Store) collect(payments []payment, c ratelimit.Claim) []payment {
 		}
 		return due
 	})
+	book.lostAgain = false
 	switch {
 	case book.slotsDue:
 		payments = h.slotPayments(payments, c, now)
@@ -226,7 +227,7 @@ func (s *Store) settle(p *payment, op *ratelimit.Op) {
 	case algo.IsForSlots(c):
 		h.settleSlots(p, op.Err, now)
 	case op.Verb == ratelimit.VerbRaise:
-		if book.lost = errors.Is(op.Err, ratelimit.ErrUnavailable); op.Err == nil {
+		if book.lost = book.lostAgain || errors.Is(op.Err, ratelimit.ErrUnavailable); op.Err == nil {
 			h.raisedAt = op.Decisions[0].Receipt.At
 		}
 	case notRun:

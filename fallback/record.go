@@ -50,8 +50,8 @@ func (r *record) contradicts(next algo.Reading) bool {
 	return left >= 1 && (next.Used == next.Cost || charged < -left/2)
 }
 
-// predates reports whether the primary has been neither read nor told since some time.
-func (r *record) predates(t int64) bool { return max(r.known.At, r.raisedAt) < t }
+// heardAt returns when the primary was last read or told.
+func (r *record) heardAt() int64 { return max(r.known.At, r.raisedAt) }
 
 // lower takes units out of the reading, as the primary will when it is told.
 func (r *record) lower(units, now int64) {

@@ -161,7 +161,8 @@ func TestASpikeInAPauseIsNotAdmittedTwice(t *testing.T) {
 		admitted := w.offer(10*count, 600*ms, w.atRandom(l.For("k"), 0)).allowed.Load()
 		paused.Wait()
 		w.Logf("admitted %d of %d", admitted, count)
-		assert.InDelta(w, count, admitted, float64(len(w.instances)))
+		assert.GreaterOrEqual(w, admitted, int64(count))
+		assert.LessOrEqual(w, admitted, int64(count+count/10), "refunds may make room before another instance has written back")
 	})
 }
 
