@@ -21,6 +21,8 @@ const (
 	// A run is this instance's charges in a row, after the first, with nobody else's between.
 	votingRun = 3 // the key votes that its limit is sticky
 	stickyRun = 7 // it has the whole limit
+	// Spread traffic makes such runs by chance, so each move since the key was last sticky asks for one charge more, up to this.
+	maxDoubt = 13
 
 	// A limit is sticky if minVotes of its keys stay, and at most one for every stayRatio of those moves.
 	minVotes, maxVotes = 16, 1024
@@ -32,7 +34,7 @@ type traffic struct {
 	own         float64 // recent units admitted here
 	least, most float64 // and elsewhere: readings do not always tell exactly
 	cost        float64 // of a typical call
-	run         uint8
+	run, doubt  uint8
 	vote        vote
 	crowded     bool // other calls from here were in flight at the last reading
 }
@@ -76,13 +78,16 @@ func (t *traffic) addOverlap(allHere bool, votes *votes) {
 }
 
 func (t *traffic) stay(votes *votes) {
-	if t.run = min(t.run+1, stickyRun); t.run >= votingRun {
+	if t.run = min(t.run+1, stickyRun+maxDoubt); t.run >= votingRun {
 		votes.change(&t.vote, stays)
+	}
+	if t.hasStickyRun() {
+		t.doubt = 0
 	}
 }
 
 func (t *traffic) move(votes *votes) {
-	t.run = 0
+	t.run, t.doubt = 0, min(t.doubt+1, maxDoubt)
 	votes.change(&t.vote, moves)
 }
 
@@ -98,13 +103,15 @@ func (t *traffic) noteCost(cost int64) {
 	t.cost += (float64(max(cost, 1)) - t.cost) / 8
 }
 
+func (t *traffic) hasStickyRun() bool { return t.run >= stickyRun+t.doubt }
+
 func (t *traffic) isBusy() bool { return t.cost > 0 && t.own+t.least >= busyCalls*t.cost }
 
 func (t *traffic) isShared() bool { return t.isBusy() && t.least > t.own/20 }
 
 // scale returns how many units the fleet is taken to admit for each that this instance does.
 func (t *traffic) scale(instances int64, stickyLimit bool) float64 {
-	sticky := t.run >= stickyRun || stickyLimit && t.vote != moves
+	sticky := t.hasStickyRun() || stickyLimit && t.vote != moves
 	switch {
 	case sticky && !t.isShared():
 		return 1
