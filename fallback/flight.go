@@ -25,10 +25,9 @@ func (s *Store) beginFlight(op *ratelimit.Op) (missesOurs, missesOthers bool) {
 			continue
 		}
 		h := s.lock(c)
-		ahead := h.ledger.isAhead() || h.slots.isAhead()
 		inWake := h.releasedAt != 0 && s.clock.now()-h.releasedAt < wakeLasts
-		missesOurs = missesOurs || ahead
-		missesOthers = missesOthers || inWake && (ahead || h.flight > 0) // a lone call finds out whether the primary is back
+		missesOurs = missesOurs || h.ledger.isAhead() || h.slots.isAhead()
+		missesOthers = missesOthers || inWake && h.flight > 0 // a lone call goes, and finds out whether the primary is back
 		h.flight += flightOf(op.Verb, c)
 		h.unlock()
 	}
