@@ -226,6 +226,7 @@ func TestOneCallAlwaysFits(t *testing.T) {
 func TestSharesFollowUnevenTraffic(t *testing.T) {
 	tell(t, time.Second, []shape{{4, 100, bucket}, {2, 200, fixed}, {10, 300, sliding}, {6, 100, logged}}, func(w *world, l *ratelimit.Limit, count int) {
 		traffic := w.atRandom(l.For("k"), 0.8)
+		time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second))) // a window that ends unfilled hides what others took
 		w.offer(2*count, 5*time.Second, traffic)
 		w.stop()
 		w.assertPercent(w.offer(2*count, 10*time.Second, traffic), 10*count, 90)
