@@ -94,7 +94,7 @@ func (s *Store) Do(ctx context.Context, ops []ratelimit.Op) {
 	for i := range ops {
 		var a answer
 		op := &ops[i]
-		if isLoneAllow(op) && s.answer(op.Claims[0], !booksAhead(op), began, &a) {
+		if isLoneAllow(op) && s.answer(op.Claims[0], !booksAhead(op), s.now(), &a) {
 			op.Decisions[0] = a.decision(op.Claims[0])
 			continue
 		}
