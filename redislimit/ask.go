@@ -11,8 +11,7 @@ import (
 type wireAsk struct {
 	kind          *algo.Kind
 	verb          ratelimit.Verb
-	denied        bool // by a claim that is not sent
-	more          bool // claims follow in this operation
+	rest          rest
 	count, period int64
 	shape         shapeArg
 	cost          int64
@@ -20,10 +19,19 @@ type wireAsk struct {
 	earlier       algo.Earlier
 }
 
-func newWireAsk(t *algo.Terms, now int64, denied, more bool) wireAsk {
+// rest is what remains of an operation after one of its claims.
+type rest string
+
+const (
+	restNothing rest = ""
+	restClaims  rest = "more"
+	restBlock   rest = "block" // a block rule, which is not sent, but keeps the operation from being admitted
+)
+
+func newWireAsk(t *algo.Terms, now int64, rest rest) wireAsk {
 	l, kind := t.Limit, algo.Of(t.Limit)
 	return wireAsk{
-		kind: kind, verb: t.Verb, denied: denied, more: more,
+		kind: kind, verb: t.Verb, rest: rest,
 		count: l.Count(), period: l.Period().Microseconds(), shape: shapeArg(kind.Shape(l, now)),
 		cost: t.Cost, room: t.Room, earlier: t.Earlier,
 	}
@@ -43,11 +51,7 @@ func (w *wireAsk) appendShort(args []any) []any {
 
 // appendTo appends the ask for batch.lua.
 func (w *wireAsk) appendTo(args []any) []any {
-	verb := w.verb.String()
-	if w.denied {
-		verb = "deny"
-	}
-	args = append(args, &w.kind.Twin, &w.count, &w.period, &w.shape, verb, &w.cost, &w.room.Units, &w.room.Part, w.more)
+	args = append(args, &w.kind.Twin, &w.count, &w.period, &w.shape, w.verb.String(), &w.cost, &w.room.Units, &w.room.Part, (*string)(&w.rest))
 	if !w.verb.Decides() {
 		args = append(args, &w.earlier.At, &w.earlier.Mark.Units, &w.earlier.Mark.Part, &w.earlier.Rate)
 	}

@@ -21,8 +21,8 @@ while ARGV[arg] do
   built[limit] = built[limit] or algorithms[name](count_text, count, period + 0, shape)
   local ask = {
     algorithm = built[limit], verb = verb, count = count, cost = ARGV[arg + 5] + 0, room = ARGV[arg + 6] + 0, room_part = ARGV[arg + 7] + 0,
-    more = ARGV[arg + 8] == '1', -- claims follow in this operation
-    decides = verb == 'allow' or verb == 'peek' or verb == 'charge' or verb == 'deny', -- an 'allow' with a claim that was not sent
+    rest = ARGV[arg + 8], -- of its operation: 'more' claims, a 'block' rule that was not sent, or ''
+    decides = verb == 'allow' or verb == 'peek' or verb == 'charge',
   }
   arg = arg + 9
   if not ask.decides then
@@ -72,10 +72,10 @@ for last = 1, #claims, 3 do
   if ask.algorithm.guards then s.strikes = fitting == 0 and first < last end -- the claim before it was denied
   fitting = ask.decides and turns(s, ask.room, ask.room_part, ask.cost, run) or run
   if fitting < passed then passed = fitting end
-  if ask.verb == 'deny' then passed = 0 end
+  if ask.rest == 'block' then passed = 0 end
   if s.bad then readable = false end
-  if not ask.more then
-    if passed < run and readable and ask.verb == 'allow' then
+  if ask.rest ~= 'more' then
+    if passed < run and readable and ask.verb == 'allow' and ask.rest ~= 'block' then
       denied[#denied + 1] = string.char((last + 2) / 3, passed)
     end
 
