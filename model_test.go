@@ -205,6 +205,27 @@ func newModel() model {
 	return model{map[modelID]modelState{}, map[modelID]modelSlots{}, map[modelID]modelBan{}}
 }
 
+// forgettable returns the claims on what a store is free to drop, as the clock steps back from now to earlier.
+// A store keeps a key for a minute after it has recovered, and slots for a minute more than their period.
+func (m model) forgettable(claims map[modelID]modelClaim, now, earlier int64) (forgettable []modelClaim) {
+	minute := time.Minute.Microseconds()
+	for id, c := range claims {
+		usageMayGo := m.held(c, now-minute) == 0 || m.held(c, earlier+c.spec.Period.Microseconds()+minute) > 0
+		if state, stored := m.states[id]; stored {
+			usageMayGo = state.usage(c, now-minute).Sign() == 0
+		}
+		ban, wasBanned := m.bans[id]
+		banMayGo := wasBanned && ban.ends+c.spec.MaxBan.Microseconds() < now-minute
+		if !banMayGo {
+			c.spec.Ban, c.spec.MaxBan = 0, 0
+		}
+		if usageMayGo || banMayGo {
+			forgettable = append(forgettable, c)
+		}
+	}
+	return forgettable
+}
+
 // do runs a verb on claims that name distinct states.
 func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelReceipt, maxDelay, now int64) (decisions []ratelimit.Decision, receipts []modelReceipt) {
 	if verb != ratelimit.VerbAllow || len(claims) > 1 {

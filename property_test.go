@@ -44,14 +44,13 @@ func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ra
 	now := func() time.Time { return time.UnixMicro(clock.Load()) }
 	store := newStore(now)
 	defer store.Close()
-	inMemory, other, reference := ratelimit.New(local.New(&local.Options{Now: now})), ratelimit.New(store), newModel()
+	inMemory, other, reference := ratelimit.New(newLocal(seed, now)), ratelimit.New(store), newModel()
 	for i := range 1 + g.IntN(3) {
 		g.specs = append(g.specs, g.spec(fmt.Sprint(i)))
 	}
 
-	for round := range 40 {
-		clock.Store(min(clock.Load()+g.clockStep(), 8e15))
-		calls := g.batch(clock.Load())
+	claimed := map[modelID]modelClaim{}
+	play := func(round int, calls []modelCall) {
 		var ops, twins []ratelimit.Op
 		for _, call := range calls {
 			ops, twins = append(ops, split.Copy(&call.op)), append(twins, split.Copy(&call.op))
@@ -74,6 +73,9 @@ func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ra
 			where := fmt.Sprintf("seed %d, round %d, verb %v on %+v", seed, round, call.op.Verb, call.claims)
 			want, receipts := reference.do(call.op.Verb, call.claims, call.earlier, min(call.op.MaxDelay.Microseconds(), century), clock.Load())
 			for j, got := range ops[i].Decisions {
+				if c := call.claims[j]; c.spec.Count > 0 {
+					claimed[c.id()] = c
+				}
 				twin := &twins[i].Decisions[j]
 				twinHolder := twin.Receipt.Holder
 				twin.Receipt.Holder = got.Receipt.Holder // each is random
@@ -88,6 +90,30 @@ func checkHistory(t *testing.T, seed int, newStore func(now func() time.Time) ra
 			}
 		}
 	}
+
+	for round := range 40 {
+		next := min(clock.Load()+g.clockStep(), 8e15)
+		if next < clock.Load() {
+			play(round, resets(reference.forgettable(claimed, clock.Load(), next)))
+		}
+		clock.Store(next)
+		play(round, g.batch(next))
+	}
+}
+
+// newLocal returns, for even seeds, a store of one shard. It never fills, but new keys take the places of recovered ones.
+func newLocal(seed int, now func() time.Time) *local.Store {
+	return local.New(&local.Options{Now: now, MaxKeys: []int{1000, 0}[seed%2]})
+}
+
+// resets returns calls that drop some keys from every store. If one store had dropped a
+// recovered key and another had not, they would differ once the clock had stepped back.
+func resets(claims []modelClaim) (calls []modelCall) {
+	for _, c := range claims {
+		op := ratelimit.Op{Verb: ratelimit.VerbReset, Claims: []ratelimit.Claim{c.claim()}, Decisions: make([]ratelimit.Decision, 1)}
+		calls = append(calls, modelCall{op: op, claims: []modelClaim{c}})
+	}
+	return calls
 }
 
 type modelCall struct {

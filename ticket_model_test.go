@@ -15,14 +15,13 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
-	"github.com/ratelimit/ratelimit/local"
 	"github.com/ratelimit/ratelimit/redislimit"
 )
 
 func TestTicketsAgreeWithTheModel(t *testing.T) {
 	t.Run("local", func(t *testing.T) {
 		for seed := range *seeds {
-			checkTickets(t, seed, func(now func() time.Time) ratelimit.Store { return local.New(&local.Options{Now: now}) })
+			checkTickets(t, seed, func(now func() time.Time) ratelimit.Store { return newLocal(seed, now) })
 		}
 	})
 	redistest.OnBoth(t, func(t *testing.T, addr string) {
