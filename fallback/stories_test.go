@@ -224,13 +224,18 @@ func TestOneCallAlwaysFits(t *testing.T) {
 }
 
 func TestSharesFollowUnevenTraffic(t *testing.T) {
-	tell(t, time.Second, []shape{{4, 100, bucket}, {2, 200, fixed}, {10, 300, sliding}, {6, 100, logged}}, func(w *world, l *ratelimit.Limit, count int) {
-		traffic := w.atRandom(l.For("k"), 0.8)
-		time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second))) // a window that ends unfilled hides what others took
-		w.offer(2*count, 5*time.Second, traffic)
-		w.stop()
-		w.assertPercent(w.offer(2*count, 10*time.Second, traffic), 10*count, 90)
-	})
+	// A window that ends unfilled hides what others took, and so does a bucket that empties.
+	for _, calm := range []time.Duration{0, 200 * ms, 400 * ms, 600 * ms, 800 * ms, 10 * time.Second} {
+		t.Run(fmt.Sprint("after ", calm), func(t *testing.T) {
+			tell(t, time.Second, []shape{{4, 100, bucket}, {2, 200, fixed}, {10, 300, sliding}, {6, 100, logged}}, func(w *world, l *ratelimit.Limit, count int) {
+				traffic := w.atRandom(l.For("k"), 0.8)
+				w.offer(count/10, calm, traffic)
+				w.offer(2*count, 5*time.Second, traffic)
+				w.stop()
+				w.assertPercent(w.offer(2*count, 10*time.Second, traffic), 10*count, 90)
+			})
+		})
+	}
 }
 
 func TestEvenLoadGetsTheLimitThroughAnOutage(t *testing.T) {

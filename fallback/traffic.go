@@ -53,8 +53,12 @@ func (t *traffic) add(l *ratelimit.Limit, last, next algo.Reading, least, most f
 	if next.Cost < 0 && least > 0 { // a refund takes back only what still counts, and the rest looks like another's charge
 		least = max(least+float64(next.Cost), 0)
 	}
-	recent := max(minRecent, recentCalls*t.cost/algo.Rate(l))
-	age := float64(max(next.At-last.At, 0)) / recent
+	elapsed, recent := float64(max(next.At-last.At, 0)), max(minRecent, recentCalls*t.cost/algo.Rate(l))
+	if capacity := float64(l.Capacity()); float64(last.Used)+t.cost > capacity {
+		// A full key hides nothing, so what is seen now soon outweighs what may have been missed before.
+		t.most = t.least + (t.most-t.least)*math.Exp(-elapsed*algo.Rate(l)/capacity)
+	}
+	age := elapsed / recent
 	kept := math.Exp(-age)
 	least, most = max(least, -float64(last.Used)), least+(most-least)/max(age, 1)
 	t.own, t.least, t.most = t.own*kept+float64(next.Cost), t.least*kept+least, t.most*kept+most
