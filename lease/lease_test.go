@@ -199,6 +199,27 @@ func TestNoUnitIsSpentInALaterWindow(t *testing.T) {
 	})
 }
 
+func TestACallBehindASlowPeekSpendsNoLeaseThatHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var ahead atomic.Int64 // of the timers, as when those run late
+		now := func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }
+		link := &redistest.Link{Server: redistest.NewMemory(&local.Options{Now: now})}
+		f := &fleet{T: t, link: link, shared: ratelimit.New(link.Server), stores: []*lease.Store{lease.New(link, &lease.Options{Now: now})}}
+		defer f.stores[0].Close()
+		l := newLimit(ratelimit.FixedWindow, 1000, time.Second)
+		f.offer(100, l.For("peeked"))
+		f.offer(100, l.For("k"))
+		f.link.RoundTrip.Store(int64(30 * time.Millisecond)) // the Peek waits for its lease to go back
+		time.AfterFunc(time.Millisecond, func() { ahead.Store(int64(time.Second)) })
+		ops := []ratelimit.Op{
+			{Verb: ratelimit.VerbPeek, Claims: []ratelimit.Claim{l.For("peeked")}, Decisions: make([]ratelimit.Decision, 1)},
+			{Verb: ratelimit.VerbAllow, Claims: []ratelimit.Claim{l.For("k")}, Decisions: make([]ratelimit.Decision, 1)},
+		}
+		require.NoError(f, ratelimit.New(f.stores[0]).Do(f.Context(), ops))
+		assert.Equal(f, 1, f.used(l.For("k")), "the new window counts it")
+	})
+}
+
 func TestBunchingIsAtMostMaxAgeOfRate(t *testing.T) {
 	for _, pause := range []time.Duration{maxAge / 10, maxAge - 1, maxAge} {
 		withFleet(t, func(f *fleet) {
