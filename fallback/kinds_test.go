@@ -56,10 +56,10 @@ func (s *scenario) playSlots(t *testing.T, travels bool) {
 		fleet[i] = s.start(&redistest.Link{Server: server})
 	}
 	var fleetMu sync.Mutex
-	at := func(instance int) *ratelimit.Limiter {
+	at := func(instance int) simulated {
 		fleetMu.Lock()
 		defer fleetMu.Unlock()
-		return ratelimit.New(fleet[instance].store)
+		return fleet[instance]
 	}
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -78,7 +78,8 @@ func (s *scenario) playSlots(t *testing.T, travels bool) {
 			offered++
 		}
 		running.Go(func() {
-			ticket, err := at(first).Admit(t.Context(), ratelimit.Request{Claims: []ratelimit.Claim{claim}})
+			host := at(first)
+			ticket, err := ratelimit.New(host.store).Admit(t.Context(), ratelimit.Request{Claims: []ratelimit.Claim{claim}})
 			if !assert.NoError(t, err) || !ticket.Allowed {
 				return
 			}
@@ -87,10 +88,13 @@ func (s *scenario) playSlots(t *testing.T, travels bool) {
 			}
 			truly.add(1, began < s.begins-redistest.LinkTimeout || began > s.length() && s.limit.Period() < time.Minute)
 			if travels {
-				ticket = holdElsewhere(t, ticket, holds, func(step int) *ratelimit.Limiter { return at(later[step%2]) })
+				ticket = holdElsewhere(t, ticket, holds, func(step int) *ratelimit.Limiter { return ratelimit.New(at(later[step%2]).store) })
 			} else {
 				ctx := ticket.Context(t.Context())
-				time.Sleep(holds)
+				select {
+				case <-time.After(holds):
+				case <-host.stopped: // work ends with its process
+				}
 				assert.True(t, ctx.Err() == nil || s.trouble == oneCutOff || s.trouble == restart, context.Cause(ctx))
 			}
 			truly.add(-1, false)

@@ -141,8 +141,9 @@ func (s *scenario) route(at time.Duration) int {
 
 // simulated is one instance of a fleet.
 type simulated struct {
-	link  *redistest.Link
-	store ratelimit.Store
+	link    *redistest.Link
+	store   ratelimit.Store
+	stopped chan struct{}
 }
 
 func (s *scenario) start(link *redistest.Link) simulated {
@@ -151,7 +152,7 @@ func (s *scenario) start(link *redistest.Link) simulated {
 		store = lease.New(store, nil)
 	}
 	_, _ = ratelimit.New(store).Peek(context.Background(), s.limit.For("another user")) // so that it counts as one of the fleet
-	return simulated{link, store}
+	return simulated{link, store, make(chan struct{})}
 }
 
 func (s *scenario) play(t *testing.T) *history {
@@ -231,6 +232,7 @@ func (s *scenario) afflict(server *redistest.Memory, fleet []simulated, fleetMu 
 		fleet[0] = s.start(old.link)
 		fleetMu.Unlock()
 		_ = old.store.Close()
+		close(old.stopped)
 		time.Sleep(s.lasts / 2)
 		return
 	default:
