@@ -143,6 +143,42 @@ func TestOverridesOutlastAnOutageAndALoss(t *testing.T) {
 	}
 }
 
+func TestACallEndsWithItsContextThoughRedisIsSilent(t *testing.T) {
+	for _, verb := range []string{"Set", "Remove", "Sync"} {
+		server := redistest.Start(t)
+		client := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: -1}) // so that only the context can end a call
+		t.Cleanup(func() { _ = client.Close() })
+		table := newTable(t, client)
+		set(t, table, "alice", 50, time.Hour)
+		require.NoError(t, table.Close()) // so that no poll is ahead of the call
+		server.Freeze()
+
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		ended := make(chan error, 1)
+		go func() {
+			var err error
+			switch verb {
+			case "Set":
+				_, err = table.Set(ctx, override.Override{Limit: "api", Key: "alice"}, time.Hour)
+			case "Remove":
+				_, err = table.Remove(ctx, "api", "alice")
+			default:
+				err = table.Sync(ctx)
+			}
+			ended <- err
+		}()
+		select {
+		case err := <-ended:
+			require.ErrorIs(t, err, ratelimit.ErrUnavailable, verb)
+			require.ErrorIs(t, err, context.DeadlineExceeded, verb)
+		case <-time.After(redistest.Patience):
+			assert.Fail(t, "it outlasts its context", verb)
+		}
+		cancel()
+		server.Thaw()
+	}
+}
+
 func TestALossIsNoticedEvenIfOthersHaveWrittenSince(t *testing.T) {
 	for _, loss := range []string{"everything", "the last changes"} {
 		server := redistest.Start(t)

@@ -49,14 +49,28 @@ func (t *Table) Sync(ctx context.Context) error {
 	if t.shared == nil {
 		return nil
 	}
-	return t.shared.inTurn(ctx, func() error { return t.catchUp(ctx) })
+	return t.shared.inTurn(ctx, func() error { return t.catchUp(ctx) }, func() {})
 }
 
-func (s *shared) inTurn(ctx context.Context, f func() error) error {
+// inTurn runs work when no other is running, and then, if that succeeded, runs after. go-redis
+// cannot be interrupted in a read, so if ctx ends first, they go on without the caller.
+func (s *shared) inTurn(ctx context.Context, work func() error, after func()) error {
 	select {
 	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-		return f()
+	case <-ctx.Done():
+		return unavailable(ctx.Err())
+	}
+	ended := make(chan error, 1)
+	go func() {
+		err := work()
+		if <-s.turn; err == nil {
+			after()
+		}
+		ended <- err
+	}()
+	select {
+	case err := <-ended:
+		return err
 	case <-ctx.Done():
 		return unavailable(ctx.Err())
 	}
@@ -115,8 +129,9 @@ func (t *Table) restore(ctx context.Context) error {
 	return nil
 }
 
-// write stores a change, and takes it in with Redis's times.
-func (t *Table) write(ctx context.Context, change *entry) (stored *entry, _ error) {
+// write stores a change, and takes it in with Redis's times. It reports the change even if the caller has left.
+func (t *Table) write(ctx context.Context, change *entry, report func(Override)) (Override, error) {
+	var stored *entry
 	err := t.shared.inTurn(ctx, func() error {
 		if err := t.catchUp(ctx); err != nil {
 			return err
@@ -128,8 +143,11 @@ func (t *Table) write(ctx context.Context, change *entry) (stored *entry, _ erro
 			t.merge([]*entry{stored})
 		}
 		return err
-	})
-	return stored, err
+	}, func() { report(stored.Override) })
+	if err != nil {
+		return change.Override, err
+	}
+	return stored.Override, nil
 }
 
 func (s *shared) store(ctx context.Context, args ...any) (value string, latest int64, _ error) {

@@ -73,10 +73,7 @@ func New(client redis.UniversalClient, opts *Options) *Table {
 // Close stops following Redis. The client stays open.
 func (t *Table) Close() error {
 	t.stop()
-	select {
-	case <-t.stopped:
-	case <-time.After(pollEvery): // go-redis cannot be interrupted in a read
-	}
+	<-t.stopped
 	return nil
 }
 
@@ -170,7 +167,8 @@ func (t *Table) changed() {
 }
 
 // Set puts o in force for some time, in place of any override on the same limit and key, and returns it with its times.
-// It applies here at once, and elsewhere within a second. If Redis cannot be told, the error wraps [ratelimit.ErrUnavailable].
+// It applies here at once, and elsewhere within a second. If Redis cannot be told, or ctx ends first, the error
+// wraps [ratelimit.ErrUnavailable]. A change that was already on its way may still take effect.
 func (t *Table) Set(ctx context.Context, o Override, lasts time.Duration) (Override, error) {
 	if err := o.validate(lasts); err != nil {
 		return o, err
@@ -178,11 +176,7 @@ func (t *Table) Set(ctx context.Context, o Override, lasts time.Duration) (Overr
 	if _, replaces := t.find(o.Limit, o.Key); !replaces && t.size.Load() >= maxEntries {
 		return o, invalid("Key: there are %d overrides already", maxEntries)
 	}
-	o, err := t.change(ctx, o, lasts)
-	if err == nil {
-		t.onChange(ctx, o, false)
-	}
-	return o, err
+	return t.change(ctx, o, lasts, func(stored Override) { t.onChange(ctx, stored, false) })
 }
 
 // Remove ends an override, and reports whether there was one.
@@ -194,29 +188,23 @@ func (t *Table) Remove(ctx context.Context, limit, key string) (found bool, _ er
 	if !found {
 		return false, nil
 	}
-	if _, err := t.change(ctx, Override{Limit: limit, Key: key}, 0); err != nil {
-		return false, err
-	}
-	t.onChange(ctx, o, true)
-	return true, nil
+	_, err := t.change(ctx, Override{Limit: limit, Key: key}, 0, func(Override) { t.onChange(ctx, o, true) })
+	return err == nil, err
 }
 
-func (t *Table) change(ctx context.Context, o Override, lasts time.Duration) (Override, error) {
+func (t *Table) change(ctx context.Context, o Override, lasts time.Duration, report func(Override)) (Override, error) {
 	now := t.now()
 	o.SetAt, o.Until = now, now.Add(lasts)
 	e := &entry{Override: o, keepUntil: o.Until}
-	if t.shared == nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.slots[targetOf(o.Limit, o.Key)] = slotOf(e)
-		t.changed()
-		return o, nil
+	if t.shared != nil {
+		return t.write(ctx, e, report)
 	}
-	e, err := t.write(ctx, e)
-	if err != nil {
-		return o, err
-	}
-	return e.Override, nil
+	t.mu.Lock()
+	t.slots[targetOf(o.Limit, o.Key)] = slotOf(e)
+	t.changed()
+	t.mu.Unlock()
+	report(o)
+	return o, nil
 }
 
 // merge takes in each entry that is newer than the one here.

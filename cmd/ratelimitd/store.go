@@ -33,15 +33,9 @@ func (c *serveCmd) followOverrides(s *service, client redis.UniversalClient) *ov
 	const patience = 2 * time.Second
 	loggedByAdmin := func(context.Context, override.Override, bool) {}
 	table := override.New(client, &override.Options{Prefix: c.RedisPrefix, Logger: s.log, OnChange: loggedByAdmin})
-	read := make(chan struct{})
-	go func() {
-		defer close(read)
-		_ = table.Sync(s.ctx) // the table logs a failure, and goes on trying
-	}()
-	select {
-	case <-read:
-	case <-time.After(patience):
-	}
+	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	defer cancel()
+	_ = table.Sync(ctx) // the table logs a failure, and goes on trying
 	return table
 }
 

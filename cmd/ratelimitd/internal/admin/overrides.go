@@ -79,9 +79,11 @@ func (s *server) setOverride(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	ctx, cancel := forChange(r)
+	defer cancel()
 	o, lasts, err := req.read(&sub)
 	if err == nil {
-		o, err = s.Overrides.Set(r.Context(), o, lasts)
+		o, err = s.Overrides.Set(ctx, o, lasts)
 	}
 	if err != nil {
 		return overrideProblem(err)
@@ -138,7 +140,9 @@ func (s *server) removeOverride(w http.ResponseWriter, r *http.Request) error {
 	} else if err != nil { // its limit may have left the policy
 		sub = subject{key: *t.Key, keyNames: []string{"key"}}
 	}
-	found, err := s.Overrides.Remove(r.Context(), t.Limit, sub.key)
+	ctx, cancel := forChange(r)
+	defer cancel()
+	found, err := s.Overrides.Remove(ctx, t.Limit, sub.key)
 	switch {
 	case err != nil:
 		return overrideProblem(err)
@@ -170,4 +174,10 @@ func overrideProblem(err error) error {
 		return web.Errorf(http.StatusServiceUnavailable, "overrides cannot be changed now. %s", inPlainWords(err))
 	}
 	return err
+}
+
+// forChange returns a context that outlasts a client who hangs up, so that a change that is made is also logged.
+func forChange(r *http.Request) (context.Context, context.CancelFunc) {
+	const patience = 10 * time.Second
+	return context.WithTimeout(context.WithoutCancel(r.Context()), patience)
 }
