@@ -256,7 +256,8 @@ func (m model) do(verb ratelimit.Verb, claims []modelClaim, earlier []modelRecei
 		s, write := states[i], true
 		d := ratelimit.Decision{Allowed: !verb.Decides() || s.fits(c, now, maxDelay)}
 		receipt := modelReceipt{at: now, rate: c.spec.Count, level: rat(0)}
-		takesRate := c.spec.Count > s.rate || c.spec.Count < s.rate && admitted && c.cost > 0
+		passes := admitted || verb == ratelimit.VerbCharge && d.Allowed
+		takesRate := c.spec.Count > s.rate || c.spec.Count < s.rate && passes && c.cost > 0
 		if c.bucket() && takesRate && (verb == ratelimit.VerbAllow || verb == ratelimit.VerbCharge) {
 			s.rate, restamped[i] = c.spec.Count, true
 		}

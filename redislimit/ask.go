@@ -11,7 +11,8 @@ import (
 type wireAsk struct {
 	kind          *algo.Kind
 	verb          ratelimit.Verb
-	rest          rest
+	denied        bool // by a claim that is not sent
+	more          bool // claims follow in this operation
 	count, period int64
 	shape         shapeArg
 	cost          int64
@@ -19,19 +20,10 @@ type wireAsk struct {
 	earlier       algo.Earlier
 }
 
-// rest is what remains of an operation after one of its claims.
-type rest string
-
-const (
-	restNothing rest = ""
-	restClaims  rest = "more"
-	restBlock   rest = "block" // a block rule, which is not sent, but keeps the operation from being admitted
-)
-
-func newWireAsk(t *algo.Terms, now int64, rest rest) wireAsk {
+func newWireAsk(t *algo.Terms, now int64, denied, more bool) wireAsk {
 	l, kind := t.Limit, algo.Of(t.Limit)
 	return wireAsk{
-		kind: kind, verb: t.Verb, rest: rest,
+		kind: kind, verb: t.Verb, denied: denied, more: more,
 		count: l.Count(), period: l.Period().Microseconds(), shape: shapeArg(kind.Shape(l, now)),
 		cost: t.Cost, room: t.Room, earlier: t.Earlier,
 	}
@@ -51,7 +43,11 @@ func (w *wireAsk) appendShort(args []any) []any {
 
 // appendTo appends the ask for batch.lua.
 func (w *wireAsk) appendTo(args []any) []any {
-	args = append(args, &w.kind.Twin, &w.count, &w.period, &w.shape, w.verb.String(), &w.cost, &w.room.Units, &w.room.Part, (*string)(&w.rest))
+	verb := w.verb.String()
+	if w.denied {
+		verb = "deny"
+	}
+	args = append(args, &w.kind.Twin, &w.count, &w.period, &w.shape, verb, &w.cost, &w.room.Units, &w.room.Part, w.more)
 	if !w.verb.Decides() {
 		args = append(args, &w.earlier.At, &w.earlier.Mark.Units, &w.earlier.Mark.Part, &w.earlier.Rate)
 	}

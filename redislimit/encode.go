@@ -125,7 +125,7 @@ func asksTheSame(op, other *ratelimit.Op) bool {
 func (s *script) addAlike(prefix string) {
 	var terms algo.Terms
 	terms.Prepare(&s.calls[0].op, 0)
-	s.asks = append(s.asks, newWireAsk(&terms, s.now, restNothing))
+	s.asks = append(s.asks, newWireAsk(&terms, s.now, false, false))
 	for _, c := range s.calls {
 		key, isNew := s.addKey(prefix, c.op.Claims[0])
 		if isNew {
@@ -152,12 +152,12 @@ func (s *script) addEach(prefix string) {
 
 func (s *script) addOp(prefix string, op *ratelimit.Op) {
 	var terms algo.Terms
-	lastSent, afterLast := 0, restNothing
+	lastSent, denied := 0, false
 	for i := range op.Claims {
 		if terms.Prepare(op, i); !terms.Stateless() {
 			lastSent = i
-		} else if op.Verb.Decides() {
-			afterLast = restBlock
+		} else if op.Verb == ratelimit.VerbAllow {
+			denied = true
 		}
 	}
 	for i, c := range op.Claims {
@@ -165,11 +165,7 @@ func (s *script) addOp(prefix string, op *ratelimit.Op) {
 			s.steps = append(s.steps, step{key: notSent})
 			continue
 		}
-		after := restClaims
-		if i == lastSent {
-			after = afterLast
-		}
-		ask := s.addAsk(newWireAsk(&terms, s.now, after))
+		ask := s.addAsk(newWireAsk(&terms, s.now, denied, i < lastSent))
 		key, isNew := s.addKey(prefix, c)
 		if isNew {
 			s.firstAsks = append(s.firstAsks, byte(ask+1))

@@ -21,8 +21,8 @@ while ARGV[arg] do
   built[limit] = built[limit] or algorithms[name](count_text, count, period + 0, shape)
   local ask = {
     algorithm = built[limit], verb = verb, count = count, cost = ARGV[arg + 5] + 0, room = ARGV[arg + 6] + 0, room_part = ARGV[arg + 7] + 0,
-    rest = ARGV[arg + 8], -- of its operation: 'more' claims, a 'block' rule that was not sent, or ''
-    decides = verb == 'allow' or verb == 'peek' or verb == 'charge',
+    more = ARGV[arg + 8] == '1', -- claims follow in this operation
+    decides = verb == 'allow' or verb == 'peek' or verb == 'charge' or verb == 'deny', -- an 'allow' with a claim that was not sent
   }
   arg = arg + 9
   if not ask.decides then
@@ -72,10 +72,10 @@ for last = 1, #claims, 3 do
   if ask.algorithm.guards then s.strikes = fitting == 0 and first < last end -- the claim before it was denied
   fitting = ask.decides and turns(s, ask.room, ask.room_part, ask.cost, run) or run
   if fitting < passed then passed = fitting end
-  if ask.rest == 'block' then passed = 0 end
+  if ask.verb == 'deny' then passed = 0 end
   if s.bad then readable = false end
-  if ask.rest ~= 'more' then
-    if passed < run and readable and ask.verb == 'allow' and ask.rest ~= 'block' then
+  if not ask.more then
+    if passed < run and readable and ask.verb == 'allow' then
       denied[#denied + 1] = string.char((last + 2) / 3, passed)
     end
 
@@ -92,8 +92,11 @@ for last = 1, #claims, 3 do
         local applies = readable and ask.cost > 0 and verb ~= 'peek' and (admitted or verb == 'charge')
         if applies then had, s.changed = algorithm.apply(s, ask, holder), true end
       elseif readable and verb ~= 'peek' then
-        local new_rate = s.rate and s.rate ~= ask.count and algorithm.take_rate(s, ask.decides, admitted and ask.cost > 0)
-        if new_rate or s.restamped then s.changed = true end
+        if s.rate and s.rate ~= ask.count then
+          local passes = admitted or verb == 'charge' and turns(s, ask.room, ask.room_part, ask.cost, 1) > 0
+          if algorithm.take_rate(s, ask.decides, passes and ask.cost > 0) then s.changed = true end
+        end
+        if s.restamped then s.changed = true end
         local times = verb == 'charge' and 1 or passed
         if algorithm.guards and verb ~= 'charge' then times = ask.decides and s.strikes and 1 or 0 end
         local cost = ask.cost * times

@@ -94,12 +94,18 @@ var bucketCases = []testCase{
 		w.Equal(1, w.admitted(5, small))
 		w.Equal(day/1000, w.allow(small).RetryAfter)
 	}},
-	{claim: "a charge beside a block rule is not admitted, and so keeps a higher rate", run: func(w *world) {
+	{claim: "a charge takes up a lower rate if it fits, whatever stands beside it", run: func(w *world) {
 		fast, slow := tokenBucket(100, sec, 100), tokenBucket(10, sec, 100)
-		w.allow(fast.N(40))
-		_, err := w.lim.Charge(w.Context(), slow.N(10), w.limit("blocked", 0, sec).For(slow.Key()))
-		w.NoError(err)
-		w.Equal(sec/2, w.peek(slow).ResetAfter)
+		blocked, overdrawn := w.limit("blocked", 0, sec).For(slow.Key()), w.limit("small", 1, sec).For("other").N(2)
+		for _, beside := range []ratelimit.Claim{blocked, overdrawn} {
+			for cost, drains := range map[int64]time.Duration{10: 5 * sec, 70: 1100 * time.Millisecond} {
+				w.NoError(w.lim.Reset(w.Context(), fast))
+				w.allow(fast.N(40))
+				_, err := w.lim.Charge(w.Context(), slow.N(cost), beside)
+				w.NoError(err)
+				w.Equal(drains, w.peek(slow).ResetAfter)
+			}
+		}
 	}},
 	{claim: "a refund does not bring an old rate back", run: func(w *world) {
 		fast, slow := tokenBucket(100, sec, 100), tokenBucket(1, sec, 100)

@@ -123,7 +123,8 @@ func (a *Ask) Settle(admitted bool, now int64, d *ratelimit.Decision) (changed b
 	o := Outcome{Before: s.Level}
 	if !a.Stateless() && a.Verb != ratelimit.VerbPeek {
 		changed = a.restamped
-		if a.Verb.Decides() && s.takeRate(l, admitted && a.Cost > 0) {
+		passes := admitted || a.Verb == ratelimit.VerbCharge && a.Fits() // each claim of a Charge stands alone
+		if a.Verb.Decides() && s.takeRate(l, passes && a.Cost > 0) {
 			changed = true
 		}
 		if admitted && a.Verb == ratelimit.VerbAllow {
