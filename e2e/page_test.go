@@ -192,6 +192,23 @@ func TestThePageThroughAnOutageAndBrokenFiles(t *testing.T) {
 	assert.False(t, b.holds(`/unavailable/i.test(document.body.innerText)`))
 }
 
+func TestTheVerdictTakesTheFocusThoughARefreshOvertakesTheSearch(t *testing.T) {
+	b := openPage(t, servicetest.Serve(t, "--policy", servicetest.PolicyFile(t, "{name: api, key: [user], count: 2, period: 1d}")))
+	b.seesIn("#limits", "api")
+	// The first search is answered after the second is sent, and before that is answered.
+	require.True(t, b.holds(`(() => {
+		const send = fetch;
+		let answerFirst;
+		return window.fetch = (path, options) => {
+			if (!String(path).endsWith("search")) return send(path, options);
+			if (answerFirst) return answerFirst().then(() => new Promise((go) => setTimeout(go, 200))).then(() => send(path, options));
+			return new Promise((answer) => answerFirst = () => send(path, options).then(answer));
+		};
+	})()`))
+	b.search("user=alice")
+	b.seesIn("#verdict", "no usage")
+}
+
 func TestAWrongTokenIsRefusedEvenAfterAReload(t *testing.T) {
 	b := openPage(t, servicetest.Serve(t, "--admin-token", "s3-cret"))
 	b.fill("#token", "s3–cret"+kb.Enter)

@@ -47,28 +47,30 @@ const say = (text, tone = "") => {
   write(document, { "#outcome": text });
 };
 
-// refreshSearch brings the results up to date, if there are any.
-export async function refreshSearch(keepPlaces = true) {
+// refreshSearch brings the results up to date, if there are any. Whichever answer first shows them moves the focus there.
+export async function refreshSearch() {
   if (shown === undefined) return;
   const request = ++asked;
   try {
     const results = await call("POST", "v1/search", { text: shown });
     if (request !== asked) return;
-    show(results, keepPlaces && !$("#results").hidden);
+    show(results, !$("#results").hidden);
   } catch (error) {
     if (request !== asked) return;
     show({ limits: [], idle: [], unmatched: [], similar: [] }, false);
     write(document, { "#verdict": `${error.message}.` });
   }
-  $("#results").hidden = false;
+  if ($("#results").hidden) {
+    $("#results").hidden = false;
+    $("#verdict").focus();
+  }
 }
 
-export async function search(text) {
+export function search(text) {
   $("#query").value = shown = text;
   $("#results").hidden = true;
   say("");
-  await refreshSearch(false);
-  $("#verdict").focus();
+  refreshSearch();
 }
 
 // act makes one change at a time, so that a double click is one.
